@@ -146,7 +146,8 @@ unsafe fn walk_elements(
 ) {
     if name.contains("alloc::") {
         // SAFETY: the caller's promise, for each element.
-        (0..count).for_each(|index| unsafe { walk(name, start.add(index * stride), stride, visit) });
+        (0..count)
+            .for_each(|index| unsafe { walk(name, start.add(index * stride), stride, visit) });
     }
 }
 

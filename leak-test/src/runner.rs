@@ -109,7 +109,8 @@ fn missing(runner: &Command, error: &std::io::Error) -> String {
 
 /// Names this run of the tests. Within one, the runner asks Cargo for each build only once.
 static RUN: LazyLock<String> = LazyLock::new(|| {
-    env::var("NEXTEST_RUN_ID").unwrap_or_else(|_| format!("{} {:?}", process::id(), SystemTime::now()))
+    env::var("NEXTEST_RUN_ID")
+        .unwrap_or_else(|_| format!("{} {:?}", process::id(), SystemTime::now()))
 });
 
 /// The runner's exit status for a check that this machine cannot run.

@@ -10,8 +10,9 @@ use crate::options::{Check, Kind, separator};
 
 fn parse(kind: Kind, tokens: TokenStream) -> Result<(Path, Check)> {
     let parser = |input: ParseStream| {
-        let function = Path::parse_mod_style(input)
-            .map_err(|error| Error::new(error.span(), "expected the name of an annotated function"))?;
+        let function = Path::parse_mod_style(input).map_err(|error| {
+            Error::new(error.span(), "expected the name of an annotated function")
+        })?;
         separator(input)?;
         Ok((function, Check::parse(kind, Span::call_site(), input)?))
     };
@@ -34,10 +35,16 @@ pub fn assert(kind: Kind, tokens: TokenStream) -> Result<TokenStream> {
 pub fn measure(tokens: TokenStream) -> Result<TokenStream> {
     let (function, check) = parse(Kind::Cache, tokens)?;
     if let Some(bits) = &check.max_bits {
-        return Err(Error::new_spanned(bits, "`measure!` takes no `max_bits`; `assert_leak!` does"));
+        return Err(Error::new_spanned(
+            bits,
+            "`measure!` takes no `max_bits`; `assert_leak!` does",
+        ));
     }
     if let Some(expect) = &check.expect {
-        return Err(Error::new(expect.span(), "`measure!` takes no `expect`; assert on its result"));
+        return Err(Error::new(
+            expect.span(),
+            "`measure!` takes no `expect`; assert on its result",
+        ));
     }
     let (private, origin, json) = (private(), origin(), check.json());
     Ok(quote! {

@@ -14,9 +14,11 @@ pub fn input(mut item: DeriveInput) -> Result<TokenStream> {
         Data::Struct(data) => fields(&data.fields)?,
         Data::Enum(data) => {
             // Gaps are refused where the enum is defined, and not where it is first used.
-            evaluation = item.generics.params.is_empty().then(|| {
-                quote!(const _: () = { <#name as #runtime::Input>::RUN; };)
-            });
+            evaluation = item
+                .generics
+                .params
+                .is_empty()
+                .then(|| quote!(const _: () = { <#name as #runtime::Input>::RUN; };));
             variants(data)?
         }
         Data::Union(data) => {
@@ -47,7 +49,8 @@ fn fields(fields: &Fields) -> Result<TokenStream> {
         };
         let suffix = format!(".{}", member.to_token_stream().to_string().trim_start_matches("r#"));
         let (ty, offset) = (&field.ty, quote!(::core::mem::offset_of!(Self, #member)));
-        declarations.extend(quote!(#private::field::<#ty>(__place, #offset, __name, #suffix, #marks);));
+        declarations
+            .extend(quote!(#private::field::<#ty>(__place, #offset, __name, #suffix, #marks);));
     }
     Ok(quote! {
         fn declare(__place: *mut u8, __name: &mut #private::String, __marks: #private::Marks) {
@@ -61,7 +64,8 @@ fn variants(data: &DataEnum) -> Result<TokenStream> {
         return Err(Error::new(data.enum_token.span, "an enum without variants has no values"));
     }
     if let Some(variant) = data.variants.iter().find(|v| !matches!(v.fields, Fields::Unit)) {
-        let message = "an enum that is an input cannot have fields; build it in the function's body";
+        let message =
+            "an enum that is an input cannot have fields; build it in the function's body";
         return Err(Error::new_spanned(&variant.fields, message));
     }
     let (private, names) = (private(), data.variants.iter().map(|variant| &variant.ident));

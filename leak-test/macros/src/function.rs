@@ -139,7 +139,8 @@ fn checks(input: ParseStream) -> Result<Vec<Check>> {
 impl Function {
     fn parse(input: ParseStream) -> Result<Self> {
         let (attributes, visibility) = (Attribute::parse_outer(input)?, input.parse()?);
-        let not_one = || Error::new(Span::call_site(), "this attribute goes on a function with a body");
+        let not_one =
+            || Error::new(Span::call_site(), "this attribute goes on a function with a body");
         let mut qualifiers = Vec::new();
         while !input.peek(Token![fn]) {
             qualifiers.push(input.parse().map_err(|_| not_one())?);
@@ -193,7 +194,8 @@ impl Function {
     /// The function as it is compiled, with `prologue` before its body.
     pub fn generate(&self, prologue: TokenStream) -> TokenStream {
         let Self { visibility, qualifiers, name, generics, tail, .. } = self;
-        let ours = |a: &&Attribute| ["inline", "test", "ignore"].iter().any(|n| a.path().is_ident(n));
+        let ours =
+            |a: &&Attribute| ["inline", "test", "ignore"].iter().any(|n| a.path().is_ident(n));
         let attributes = self.attributes.iter().filter(|attribute| !ours(attribute));
         let parameters = self.parameters.iter().map(|Parameter { attributes, pattern, ty }| {
             let attributes = attributes.iter().filter(|attribute| !is_mark(attribute));
@@ -225,7 +227,9 @@ impl Parameter {
         let mut pattern = TokenStream::new();
         loop {
             if input.peek(Token![self]) {
-                return Err(input.error("an annotated function cannot be a method; call it from one"));
+                return Err(
+                    input.error("an annotated function cannot be a method; call it from one")
+                );
             } else if let Some(colons) = input.parse::<Option<Token![::]>>()? {
                 colons.to_tokens(&mut pattern);
             } else if input.parse::<Option<Token![:]>>()?.is_some() {
@@ -238,7 +242,10 @@ impl Parameter {
 
     fn input(&self, index: usize) -> Result<Input> {
         if let Some(cfg) = self.attributes.iter().find(|a| a.path().is_ident("cfg")) {
-            return Err(Error::new_spanned(cfg, "put `#[cfg]` on the function, not on an argument"));
+            return Err(Error::new_spanned(
+                cfg,
+                "put `#[cfg]` on the function, not on an argument",
+            ));
         }
         let marks = Marks::find(&self.attributes)?.unwrap_or(Marks::PUBLIC);
         let binding = |input: ParseStream| {
@@ -258,7 +265,10 @@ impl Parameter {
         };
         let ty = match (ty, &marks.length) {
             (Type::Slice(_), Some(length)) if length.is_unbounded() => {
-                return Err(Error::new(length.span, "`len` needs an end, as every length is tried"));
+                return Err(Error::new(
+                    length.span,
+                    "`len` needs an end, as every length is tried",
+                ));
             }
             (Type::Slice(slice), Some(_)) => &slice.elem,
             (Type::Slice(_), None) => {

@@ -110,7 +110,8 @@ impl Check {
 
     /// The bound's tokens.
     pub fn required_max_bits(&self) -> Result<&TokenStream> {
-        let missing = || Error::new(self.span, "a cache bound needs `max_bits`, as in `max_bits = 4`");
+        let missing =
+            || Error::new(self.span, "a cache bound needs `max_bits`, as in `max_bits = 4`");
         self.max_bits.as_ref().ok_or_else(missing)
     }
 

@@ -94,6 +94,7 @@ pub struct Finding {
     pub notes: Vec<String>,
     /// The next step, such as the allowance to paste.
     pub help: Option<String>,
+    pub exhibits: Vec<crate::Exhibit>,
     /// What the runner that made this finding needs to replay it. Only that runner reads it.
     pub witness: Option<serde_json::Value>,
 }

@@ -4,12 +4,14 @@
 
 mod allow;
 mod cpu_level;
+mod exhibit;
 mod finding;
 mod outcome;
 mod subject;
 
 pub use allow::{Allowance, Scope};
 pub use cpu_level::{Baseline, CpuLevel, Extra, UnknownCpuLevel};
+pub use exhibit::{Exhibit, Register, RegisterField};
 pub use finding::{Finding, Frame, Label, LeakKind, Location};
 pub use outcome::{Bits, Evidence, Outcome, Verdict};
 pub use subject::{Backend, Checked, Subject};

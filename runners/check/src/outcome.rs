@@ -20,6 +20,19 @@ pub enum Verdict {
     Skipped,
 }
 
+impl Verdict {
+    /// The name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Holds => "holds",
+            Self::Violated => "violated",
+            Self::Inconclusive => "inconclusive",
+            Self::Error => "error",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
 /// How much a [`Verdict::Holds`] covers. Ordered from weakest to strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -30,6 +43,17 @@ pub enum Evidence {
     AllSecrets,
     /// Every secret and every public input.
     AllInputs,
+}
+
+impl Evidence {
+    /// The name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sampled => "sampled",
+            Self::AllSecrets => "all-secrets",
+            Self::AllInputs => "all-inputs",
+        }
+    }
 }
 
 /// Bounds on a leak, in bits.
@@ -55,6 +79,7 @@ pub struct Outcome {
     pub bits: Option<Bits>,
     /// What was covered and what was not, a sentence each.
     pub notes: Vec<String>,
+    pub exhibits: Vec<crate::Exhibit>,
 }
 
 impl Outcome {
@@ -68,6 +93,7 @@ impl Outcome {
             allowed: 0,
             bits: None,
             notes: Vec::new(),
+            exhibits: Vec::new(),
         }
     }
 
