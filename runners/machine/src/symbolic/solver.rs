@@ -1,0 +1,156 @@
+//! Asks Z3 for inputs that make a term behave otherwise.
+
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use z3::ast::Bool;
+use z3::{Params, SatResult, StatisticsValue};
+
+use super::slice::Slice;
+use super::translate::{Translation, fit, number};
+use super::{Path, Term, Terms, Variable};
+use crate::ir::Range;
+
+/// The sizes of the slices that are tried in turn, each with its limit in Z3's units of work.
+const EFFORTS: [(usize, u32); 3] = [(64, 1_000_000), (1500, 3_000_000), (20_000, 6_000_000)];
+/// What any question costs, for making it.
+const LEAST_WORK: u64 = 5_000;
+const STACK_BYTES: usize = 256 << 20;
+
+/// What is wanted of a term, on the path to it.
+#[derive(Clone, Debug)]
+pub enum Goal {
+    /// Two runs with equal public inputs, in which it differs.
+    Differs,
+    /// A run in which it has none of these values.
+    Avoids(Vec<u64>),
+    /// A run in which it lies in one of these ranges.
+    Within(Vec<Range>),
+}
+
+/// Values for variables. Those that are not listed keep theirs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Model {
+    pub first: Vec<(Variable, u64)>,
+    /// For [`Goal::Differs`], the second run's.
+    pub second: Vec<(Variable, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Inputs to try. They may fail where a value has no exact term, so only a run shows anything.
+    Found(Model),
+    /// There are none: a proof.
+    Impossible,
+    Unknown,
+}
+
+/// An answer, and the work that it took.
+type Reply = (Answer, u64);
+
+struct Question {
+    slice: Slice,
+    term: Term,
+    goal: Goal,
+    limit: u32,
+}
+
+/// Z3, with a budget of work. Its answers depend on nothing but the questions that it was asked.
+pub struct Solver {
+    /// A thread has its own Z3 context. It starts at the first question.
+    thread: Option<(Sender<Question>, Receiver<Reply>)>,
+    budget: u64,
+    spent: u64,
+}
+
+impl Solver {
+    /// Z3 does a few million units of work in a second.
+    pub fn new(budget: u64) -> Self {
+        Self { thread: None, budget, spent: 0 }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.spent >= self.budget
+    }
+
+    pub fn solve(&mut self, terms: &Terms, path: Path, term: Term, goal: &Goal) -> Answer {
+        let mut best = Answer::Unknown;
+        for (size, limit) in EFFORTS {
+            if term == Term::UNKNOWN || self.is_spent() {
+                break;
+            }
+            let slice = Slice::new(terms, path, term, size);
+            let whole = slice.whole;
+            match self.ask(Question { slice, term, goal: goal.clone(), limit }) {
+                Answer::Impossible => return Answer::Impossible,
+                Answer::Found(model) if whole => return Answer::Found(model),
+                Answer::Found(model) => best = Answer::Found(model),
+                Answer::Unknown if whole && limit == EFFORTS[0].1 => {}
+                Answer::Unknown => break,
+            }
+        }
+        best
+    }
+
+    fn ask(&mut self, question: Question) -> Answer {
+        let (questions, answers) = self.thread.get_or_insert_with(|| {
+            let ((ask, questions), (reply, answers)) = (channel(), channel());
+            let serve = move || {
+                questions.into_iter().try_for_each(|question| reply.send(answer(&question)))
+            };
+            // If it cannot start, both channels are closed.
+            let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(serve);
+            (ask, answers)
+        });
+        let answered = questions.send(question).ok().and_then(|()| answers.recv().ok());
+        let (answer, work) = answered.unwrap_or((Answer::Unknown, self.budget));
+        self.spent += work + LEAST_WORK;
+        answer
+    }
+}
+
+fn work_done(solver: &z3::Solver) -> u64 {
+    match solver.get_statistics().value("rlimit count") {
+        Some(StatisticsValue::UInt(count)) => count.into(),
+        Some(StatisticsValue::Double(count)) => count as u64,
+        None => 0,
+    }
+}
+
+fn answer(Question { slice, term, goal, limit }: &Question) -> Reply {
+    let runs = if matches!(goal, Goal::Differs) { 2 } else { 1 };
+    let translation = Translation::new(slice, runs);
+    let logic = if translation.uninterpreted { "QF_UFBV" } else { "QF_BV" };
+    let solver = z3::Solver::new_for_logic(logic).unwrap_or_default();
+    let mut parameters = Params::new();
+    parameters.set_u32("rlimit", *limit);
+    solver.set_params(&parameters);
+    translation.facts.iter().for_each(|fact| solver.assert(fact));
+    let value = fit(translation.get(*term, 0), 64);
+    let within = |range: &Range| {
+        Bool::and(&[value.bvuge(number(range.low, 64)), value.bvule(number(range.high, 64))])
+    };
+    match goal {
+        Goal::Differs => solver.assert(value.ne(fit(translation.get(*term, 1), 64))),
+        Goal::Avoids(values) => {
+            values.iter().for_each(|avoided| solver.assert(value.ne(number(*avoided, 64))))
+        }
+        Goal::Within(ranges) => solver.assert(Bool::or(&Vec::from_iter(ranges.iter().map(within)))),
+    }
+    let before = work_done(&solver);
+    let answer = match (solver.check(), solver.get_model()) {
+        (SatResult::Unsat, _) => Answer::Impossible,
+        (SatResult::Sat, Some(model)) => {
+            let [first, second] = [0, 1].map(|run| {
+                let value = |term| model.eval(translation.get(term, run), false)?.as_u64();
+                slice
+                    .variables
+                    .iter()
+                    .filter_map(|(term, variable)| Some((*variable, value(*term)?)))
+                    .collect()
+            });
+            Answer::Found(Model { first, second })
+        }
+        _ => Answer::Unknown,
+    };
+    (answer, work_done(&solver).saturating_sub(before) + 20 * slice.nodes.len() as u64)
+}

@@ -1,0 +1,10 @@
+//! All that is particular to x86-64.
+
+pub(crate) mod code;
+pub mod cpuid;
+pub(crate) mod lift;
+pub(crate) mod native;
+pub mod state;
+mod strings;
+
+pub use code::{Flow, Instruction, System, Transfer};
