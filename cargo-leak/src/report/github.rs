@@ -68,7 +68,8 @@ pub fn summary(report: &Report) -> String {
     page += "| result | checks |\n|---|--:|\n";
     page.extend(counts.iter().map(|(result, count)| format!("| {result} | {count} |\n")));
 
-    let sections: [(_, fn(&Check) -> bool); _] = [
+    type Belongs = fn(&Check) -> bool;
+    let sections: [(_, Belongs); _] = [
         ("Failed", |check| !check.ok),
         ("Accepted", |check| check.accepted),
         ("Skipped", |check| check.ok && check.verdict == Verdict::Skipped),
