@@ -15,8 +15,10 @@ use crate::cargo::OptLevel;
 use crate::{console, files};
 
 pub const FILE_NAME: &str = "leak.toml";
+/// Describes [`Sections`] to editors.
+pub const SCHEMA: &str = include_str!("../templates/leak.schema.json");
 
-/// The sections of one file. `templates/leak.schema.json` describes them for editors.
+/// The sections of one file.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sections {

@@ -87,14 +87,30 @@ fn bare_folder(flags: &Flags) -> Result<Option<PathBuf>> {
         return Ok(folder.filter(|folder| !folder.join("Cargo.toml").exists()).map(Into::into));
     }
     let current = env::current_dir().context("cannot read the current folder")?;
-    for folder in current.ancestors() {
-        if folder.join("Cargo.toml").exists() {
-            return Ok(None);
-        } else if folder.join(config::FILE_NAME).exists() {
-            return Ok(Some(folder.into()));
-        }
-    }
-    bail!("no `Cargo.toml` or `leak.toml` in `{}`, or in a folder above it", current.display())
+    let folder = nearest(&current).with_context(|| {
+        format!(
+            "no `Cargo.toml` or `leak.toml` in `{}`, or in a folder above it",
+            current.display()
+        )
+    })?;
+    Ok((!folder.join("Cargo.toml").exists()).then(|| folder.into()))
+}
+
+/// The nearest folder, from this one up, that has a `Cargo.toml` or a `leak.toml`.
+pub fn nearest(folder: &Path) -> Option<&Path> {
+    let files = ["Cargo.toml", config::FILE_NAME];
+    folder.ancestors().find(|folder| files.iter().any(|file| folder.join(file).exists()))
+}
+
+/// The top of the Git repository that a folder is in.
+pub fn repository(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|folder| folder.join(".git").exists())
+}
+
+/// Where a folder lies within its Git repository, such as `crypto/`. Empty at the top.
+pub fn prefix(folder: &Path) -> String {
+    let within = repository(folder).and_then(|repository| folder.strip_prefix(repository).ok());
+    within.into_iter().flatten().map(|part| format!("{}/", part.display())).collect()
 }
 
 /// Whether a package specification (`NAME`, `NAME@VERSION`, a glob or an id) names this member.

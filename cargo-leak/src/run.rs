@@ -14,10 +14,11 @@ use xxhash_rust::xxh64::xxh64;
 
 use crate::baseline::Baseline;
 use crate::checks::Test;
+use crate::progress::Progress;
 use crate::report::text::{self, Style};
 use crate::report::{self, Check, Report, Shard, Sources};
 use crate::session::Session;
-use crate::{console, files, witness};
+use crate::{console, files, project, witness};
 
 /// libtest's flags for running and printing.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -143,14 +144,19 @@ pub fn all(judge: Judge, mut tests: Vec<Test>, libtest: &Libtest) -> Result<Repo
     });
     tests.retain(|test| filter.in_shard(&test.group));
     let selected = tests.len();
+    if selected == 0 && !libtest.list && !filter.filters.is_empty() && shard.is_none() {
+        console::warning("the filter selects no check; `cargo leak test --list` has their names");
+    }
 
     let style =
         if libtest.format == Some(FormatSetting::Json) { Style::Plain } else { Style::Coloured };
     let (judge, (sender, receiver)) = (Arc::new(judge), mpsc::channel());
+    let progress = Progress::new(selected, style == Style::Coloured && !libtest.quiet);
     let mut trials = Vec::from_iter(tests.into_iter().map(|test| {
-        let (judge, sender) = (judge.clone(), sender.clone());
-        Trial::ignorable_test(test.name.clone(), move || {
-            let judged = judge.run(&test);
+        let (judge, sender, progress) = (judge.clone(), sender.clone(), progress.clone());
+        let name = text::inert(&test.name).replace('\n', " ");
+        Trial::ignorable_test(name.clone(), move || {
+            let judged = progress.during(&name, || judge.run(&test));
             let result = match &judged.check {
                 Check { ok: false, .. } => Err(judged.text(style).trim_end().into()),
                 Check { verdict: Verdict::Skipped, reason, .. } => Ok(Completion::Ignored {
@@ -189,11 +195,7 @@ pub fn all(judge: Judge, mut tests: Vec<Test>, libtest: &Libtest) -> Result<Repo
     let mut checks = Vec::from_iter(receiver.try_iter());
     anyhow::ensure!(libtest.list || checks.len() == selected, "a check ended without a verdict");
     checks.sort_by(|a, b| a.name.cmp(&b.name));
-    let root = &session.project.root;
-    let repository = root.ancestors().find(|folder| folder.join(".git").exists());
-    let within = repository.and_then(|repository| root.strip_prefix(repository).ok());
-    let workspace =
-        within.into_iter().flatten().map(|part| format!("{}/", part.display())).collect();
+    let workspace = project::prefix(&session.project.root);
     let version = env!("CARGO_PKG_VERSION").into();
     Ok(Report { schema: report::SCHEMA, version, seed: session.seed(), shard, workspace, checks })
 }

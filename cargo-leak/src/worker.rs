@@ -101,12 +101,10 @@ impl Drop for Worker {
 
 /// The worker's side: answers requests until its parent ends.
 pub fn serve(parent: u32) -> Result<()> {
-    #[cfg(target_os = "linux")]
-    {
-        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-        anyhow::ensure!(std::os::unix::process::parent_id() == parent, "the runner has ended");
-    }
-    #[cfg(not(target_os = "linux"))]
+    crate::lifeline::follow_parent()?;
+    #[cfg(unix)]
+    anyhow::ensure!(std::os::unix::process::parent_id() == parent, "the runner has ended");
+    #[cfg(not(unix))]
     let _ = parent;
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

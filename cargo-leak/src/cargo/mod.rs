@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::build::{Binary, Build, Request};
 pub use self::flags::{Flags, OptLevel, Targets};
 pub use self::memo::Memo;
-use crate::console;
+use crate::{console, lifeline};
 
 #[derive(Default)]
 pub struct Cargo {
@@ -153,7 +153,8 @@ impl Cargo {
 
     /// Runs Cargo, with its own messages on our standard error.
     pub fn output(&self, mut command: Command) -> Result<Vec<u8>> {
-        let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output();
+        let output =
+            lifeline::tie(&mut command).stdin(Stdio::null()).stderr(Stdio::inherit()).output();
         let output =
             output.with_context(|| format!("cannot run `{}`", command.get_program().display()))?;
         ensure!(output.status.success(), "Cargo ended with {}", output.status);

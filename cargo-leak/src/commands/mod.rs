@@ -1,6 +1,8 @@
 //! The command line. A new subcommand is a module, a variant and its arm.
 
 mod accept;
+mod doctor;
+mod init;
 mod merge;
 mod one;
 mod replay;
@@ -12,7 +14,7 @@ use anyhow::Result;
 use clap::builder::styling::{AnsiColor, Styles};
 use clap::{CommandFactory, Parser};
 
-use crate::{Status, console, worker};
+use crate::{Status, config, console, worker};
 
 const STYLES: Styles = Styles::styled()
     .header(AnsiColor::Green.on_default().bold())
@@ -51,9 +53,13 @@ struct Cli {
 #[derive(clap::Subcommand)]
 enum Command {
     Test(Box<test::Args>),
+    Init(init::Args),
+    Doctor(doctor::Args),
     Replay(Box<replay::Args>),
     Accept(Box<accept::Args>),
     Merge(merge::Args),
+    /// Print the JSON Schema of leak.toml, for editors
+    Schema,
     /// Print a script that completes `cargo-leak` in a shell
     Completions {
         shell: clap_complete::Shell,
@@ -84,9 +90,12 @@ pub fn run() -> Result<Status> {
     console::set_color(cli.color);
     match cli.command {
         Command::Test(args) => test::run(*args),
+        Command::Init(args) => init::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Replay(args) => replay::run(*args),
         Command::Accept(args) => accept::run(*args),
         Command::Merge(args) => merge::run(args),
+        Command::Schema => console::print(config::SCHEMA).map(|()| Status::Passed),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "cargo-leak", &mut script);

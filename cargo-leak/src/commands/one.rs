@@ -14,7 +14,7 @@ use crate::record::{self, Attribute};
 use crate::report::text::{self, Style};
 use crate::run::Judge;
 use crate::session::{Overrides, Session};
-use crate::{Status, console};
+use crate::{Status, console, lifeline};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,6 +54,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     record::check_version(args.protocol)?;
+    lifeline::follow_parent()?;
     let session = Arc::new(session(&args)?);
     code::validate(&session.project)?;
     let assertion = args.check.as_deref().map(|json| assertion(json, args.max_bits)).transpose()?;

@@ -10,7 +10,7 @@ use crate::checks::{self, Plan};
 use crate::report::{Outputs, Report};
 use crate::run::{self, Judge, Libtest};
 use crate::session::{Selection, Session};
-use crate::{Status, record};
+use crate::{Status, lifeline, record};
 
 /// Run the checks: annotated functions, and what leak.toml declares
 #[derive(clap::Args)]
@@ -54,6 +54,7 @@ pub fn run(args: Args) -> Result<Status> {
 
 pub fn declared(Declared { protocol, args }: Declared) -> Result<Status> {
     record::check_version(protocol)?;
+    lifeline::follow_parent()?;
     // As for any test that cannot run here, `cargo test` passes.
     let report = execute(args, checks::plan_declared)?;
     let failed = report.is_some_and(|report| report.checks.iter().any(|check| !check.ok));

@@ -1,6 +1,7 @@
 //! The report of a run. `--report` writes it as JSON, and every other output is made from it.
 
 mod github;
+mod html;
 mod junit;
 mod outputs;
 mod sarif;

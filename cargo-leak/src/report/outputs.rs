@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::{Report, github, junit, sarif};
+use super::{Report, github, html, junit, sarif};
 use crate::{console, files};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -16,6 +16,9 @@ pub struct Outputs {
     /// Write the report as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write one self-contained HTML page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// Write JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -36,6 +39,7 @@ impl Outputs {
     pub fn write(&self, report: &Report) -> Result<()> {
         let formats: [(_, Format); _] = [
             (&self.report, |report| Ok(serde_json::to_string_pretty(report)? + "\n")),
+            (&self.html, html::render),
             (&self.junit, junit::render),
             (&self.sarif, sarif::render),
             (&self.markdown, |report| Ok(github::summary(report))),
