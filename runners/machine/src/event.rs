@@ -28,6 +28,8 @@ pub enum Sight {
     Unbounded,
     /// The condition of an `assume`.
     Assumption,
+    /// The address or length that is classified or declassified.
+    Marker,
 }
 
 impl Sight {
@@ -41,6 +43,7 @@ impl Sight {
                 | Self::Trap
                 | Self::Unbounded
                 | Self::Assumption
+                | Self::Marker
         )
     }
 }

@@ -8,13 +8,17 @@ mod colour;
 mod core;
 mod event;
 pub mod ir;
+pub mod linux;
 mod machine;
 pub mod memory;
+pub mod program;
 pub mod symbolic;
+mod symbols;
 pub mod x86;
 
 pub use self::colour::{Colours, Word};
 pub use self::core::{Checkpoint, Mark, Tracking};
 pub use self::event::{Event, Sight, Sights};
 pub use self::machine::{Machine, Stop};
+pub use self::symbols::Chain;
 pub use self::x86::native::Call;

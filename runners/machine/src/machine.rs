@@ -5,7 +5,7 @@ use std::io;
 use crate::colour::{Colours, Word};
 use crate::core::{Checkpoint, Core, Mark, Tracking};
 use crate::event::{Event, Sight, Sights};
-use crate::ir::{Cell, Fault, STATE};
+use crate::ir::{Cell, Fault, STATE, Shape};
 use crate::memory::{Memory, Plane};
 use crate::symbolic::Terms;
 use crate::x86::code::{Code, Index};
@@ -153,6 +153,11 @@ impl Machine {
         &mut self.core.cpu.registers.value[..STATE]
     }
 
+    /// A function of words, with its colours and term.
+    pub fn apply(&mut self, shape: Shape, words: [Word; 3]) -> Word {
+        self.core.apply(shape, words)
+    }
+
     /// Up to eight bytes of memory.
     pub fn read(&mut self, address: u64, size: u8) -> Result<Word, Fault> {
         match self.core.tracking {
@@ -236,7 +241,11 @@ impl Machine {
 
     /// Reports, for the instruction at `at`, a register whose value the outside world acts on.
     pub fn pin(&mut self, sight: Sight, at: u64, cell: Cell, width: u8) -> u64 {
-        let word = self.get(cell);
+        self.pin_word(sight, at, self.get(cell), width)
+    }
+
+    /// Likewise for any word. Gives its low `width` bits.
+    pub fn pin_word(&mut self, sight: Sight, at: u64, word: Word, width: u8) -> u64 {
         match self.code.at(&self.core.memory, at) {
             Ok(index) => self.core.show(sight, self.code.get(index), word, width),
             Err(_) => word.value,
@@ -285,6 +294,11 @@ impl Machine {
     /// Makes the instruction at an address report its events even when they have no colour.
     pub fn watch(&mut self, address: u64) -> Result<(), Fault> {
         self.mark_instruction(address, |instruction| &mut instruction.watched)
+    }
+
+    pub fn clear_watches(&mut self) {
+        self.marked.iter().for_each(|index| self.code.get_mut(*index).watched = false);
+        self.marked.retain(|index| self.code.get(*index).breakpoint);
     }
 
     /// Removes all breakpoints and watches.

@@ -413,6 +413,11 @@ impl Memory {
         Snapshot { regions: self.regions.clone(), pages }
     }
 
+    /// Stops keeping what going back to the snapshot would need.
+    pub fn forget_snapshot(&mut self) {
+        self.has_snapshot = false;
+    }
+
     /// Goes back to the latest snapshot.
     pub fn restore(&mut self, snapshot: &Snapshot) -> io::Result<()> {
         let (changed, displaced) =
