@@ -1,7 +1,7 @@
 # Each target installs what it lacks, says so, and asks nothing.
 .PHONY: demo test lint soak bench setup setup-tests
 
-export PATH := $(CURDIR)/.tools/rtl/bin:$(PATH)
+export PATH := $(CURDIR)/.tools/rtl/bin:$(CURDIR)/.tools/node/bin:$(PATH)
 RELEASE := $(CURDIR)/target/release/cargo-leak
 FIXTURES := $(dir $(wildcard fixtures/*/Cargo.lock))
 
@@ -16,6 +16,7 @@ test: setup-tests
 lint: setup-tests
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cd tests/web && npx --no-install tsc
 	set -e; for fixture in $(FIXTURES); do \
 		(cd $$fixture && cargo fmt --check && \
 			cargo clippy --workspace --all-targets --all-features --locked -- -D warnings); \
@@ -36,3 +37,5 @@ setup:
 
 # What testing needs besides.
 setup-tests: setup
+	@.ci/setup/web
+	@.ci/setup/actionlint

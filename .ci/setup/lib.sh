@@ -29,3 +29,12 @@ need() {
 need_pip() {
     python3 -m pip --version >/dev/null 2>&1 || need python3-pip
 }
+
+# from_conda_forge FOLDER SPEC [PACKAGE...]: installs SPEC into .tools/FOLDER, with no conda.
+# If packages are named, only those of its dependencies are installed.
+from_conda_forge() {
+    need_pip
+    [[ -d $tools/conda/rattler ]] || python3 -m pip install --quiet --disable-pip-version-check \
+        --root-user-action=ignore --target "$tools/conda" py-rattler
+    PYTHONPATH=$tools/conda python3 "$root/.ci/setup/conda_forge.py" "$tools/conda/cache" "$tools/$1" "${@:2}"
+}

@@ -42,12 +42,11 @@ pub unsafe fn start<F: Copy>(function: F) -> F {
 /// The memory of one argument. It is never freed.
 pub struct Slot<T>(*mut T);
 
-impl<T: Input> Slot<T> {
-    pub fn declare(name: &str, marks: Marks) -> Self {
-        let place: *mut MaybeUninit<T> = Box::into_raw(Box::new_zeroed());
-        T::declare(place.cast(), &mut name.into(), marks);
-        Self(place.cast())
-    }
+// As a free function, its bound's error points at the user's type.
+pub fn slot<T: Input>(name: &str, marks: Marks) -> Slot<T> {
+    let place: *mut MaybeUninit<T> = Box::into_raw(Box::new_zeroed());
+    T::declare(place.cast(), &mut name.into(), marks);
+    Slot(place.cast())
 }
 
 impl<T> Slot<T> {
@@ -61,15 +60,13 @@ impl<T> Slot<T> {
 /// The memory of a slice argument, and of its length. It is never freed.
 pub struct Slice<T>(*mut T, *mut usize);
 
-impl<T: Scalar> Slice<T> {
-    pub fn declare(name: &str, marks: Marks, (least, greatest): (usize, usize)) -> Self {
-        let place: *mut T = Box::into_raw(Box::<[T]>::new_zeroed_slice(greatest)).cast();
-        let length = Box::into_raw(Box::new(greatest));
-        if let Some(run) = T::RUN {
-            run.repeated(greatest).declare(place.cast(), name, marks, Some((length, least)));
-        }
-        Self(place, length)
+pub fn slice<T: Scalar>(name: &str, marks: Marks, (least, greatest): (usize, usize)) -> Slice<T> {
+    let place: *mut T = Box::into_raw(Box::<[T]>::new_zeroed_slice(greatest)).cast();
+    let length = Box::into_raw(Box::new(greatest));
+    if let Some(run) = T::RUN {
+        run.repeated(greatest).declare(place.cast(), name, marks, Some((length, least)));
     }
+    Slice(place, length)
 }
 
 impl<T> Slice<T> {

@@ -59,7 +59,7 @@ pub mod __private {
 
     pub use leak_test_macros::finish;
 
-    pub use crate::harness::{Slice, Slot, prepare, start};
+    pub use crate::harness::{prepare, slice, slot, start};
     pub use crate::input::{Marks, Ranged, Run, Scalar, field};
     pub use crate::record::Record;
     pub use crate::runner::{Origin, assert, declared, measure, skip, test};

@@ -113,6 +113,8 @@ static RUN: LazyLock<String> = LazyLock::new(|| {
         .unwrap_or_else(|_| format!("{} {:?}", process::id(), SystemTime::now()))
 });
 
+/// What the runner prints first for a check that passed. Any program can exit with 0.
+const PASSED: &str = "passed\n";
 /// The runner's exit status for a check that this machine cannot run.
 const SKIPPED: i32 = 3;
 
@@ -138,7 +140,10 @@ fn ask(origin: &Origin, function: &str, arguments: &[&str]) -> Option<String> {
     match output.status.code() {
         Some(0) => {
             print!("{said}");
-            Some(String::from_utf8_lossy(&output.stdout).into_owned())
+            let answer =
+                str::from_utf8(&output.stdout).ok().and_then(|all| all.strip_prefix(PASSED));
+            let program = runner.get_program().display();
+            Some(answer.unwrap_or_else(|| panic!("`{program}` gave no verdict")).into())
         }
         Some(SKIPPED) => {
             // Past the test's capture: libtest cannot ignore a test once it runs.

@@ -98,7 +98,12 @@ pub fn run() -> Result<Status> {
         Command::Schema => console::print(config::SCHEMA).map(|()| Status::Passed),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "cargo-leak", &mut script);
+            // The generators would offer hidden subcommands too.
+            let all = Cli::command();
+            let shown = all.get_subcommands().filter(|command| !command.is_hide_set());
+            let mut command =
+                clap::Command::new("cargo-leak").args(all.get_arguments()).subcommands(shown);
+            clap_complete::generate(shell, &mut command, "cargo-leak", &mut script);
             console::print(String::from_utf8(script)?).map(|()| Status::Passed)
         }
         Command::One(args) => one::run(args),

@@ -95,7 +95,9 @@ pub fn run(args: Args) -> Result<Status> {
         return Ok(Status::Failed);
     } else if checks.clone().all(|check| check.verdict == Verdict::Skipped) {
         return Ok(Status::Skipped);
-    } else if args.measure {
+    }
+    console::print("passed\n")?;
+    if args.measure {
         let bits =
             checks.by_ref().filter_map(|check| check.bits).map(|bits| (bits.lower, bits.upper));
         let worst = bits.reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)));

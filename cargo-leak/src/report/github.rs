@@ -45,7 +45,8 @@ pub fn annotations(report: &Report) -> String {
 }
 
 fn escape_command(text: &str) -> String {
-    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
+    let text = text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+    text.replace(char::is_control, "\u{fffd}")
 }
 
 pub fn summary(report: &Report) -> String {
@@ -100,8 +101,7 @@ fn code(text: &str) -> String {
     let mut code = String::from("<code>");
     for character in text.chars().take(1000) {
         match character {
-            '`' => {}
-            '<' | '>' | '&' | '"' | '\\' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '!' => {
+            '<' | '>' | '&' | '"' | '\\' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '!' | '`' => {
                 let _ = write!(code, "&#{};", character as u32);
             }
             _ if character.is_control() => code.push(' '),

@@ -55,10 +55,15 @@ pub struct Input {
 /// attributes make one harness, under whatever names they were imported.
 pub fn defer(kind: &str, options: TokenStream, item: TokenStream) -> TokenStream {
     let split = |input: ParseStream| Ok((Attribute::parse_outer(input)?, input.parse()?));
-    let (mut attributes, rest): (_, TokenStream) = match split.parse2(item) {
+    let (mut attributes, rest): (_, TokenStream) = match split.parse2(item.clone()) {
         Ok(parts) => parts,
         Err(error) => return error.into_compile_error(),
     };
+    // It would expand before `finish`, and complain of the arguments.
+    if let Some(test) = attributes.iter().find(|attribute| attribute.path().is_ident("test")) {
+        let message = "remove `#[test]`: each of leak-test's attributes is a test";
+        return with_error(item, Error::new_spanned(test, message));
+    }
     let is_finish = |attribute: &mut Attribute| {
         let segments = attribute.path().segments.iter().skip(1);
         segments.map(|segment| &segment.ident).eq(["__private", "finish"].iter())
@@ -181,7 +186,6 @@ impl Function {
         for attribute in &self.attributes {
             let name = attribute.path().segments.last().map(|last| last.ident.to_string());
             let message = match name.as_deref() {
-                Some("test") => "remove `#[test]`: each of leak-test's attributes is a test",
                 Some("should_panic") => "for a check that must leak, use `expect = \"leak\"`",
                 Some("track_caller") => "an annotated function cannot have `#[track_caller]`",
                 _ => continue,

@@ -57,9 +57,9 @@ fn declaration(Input { name, marks, ty, .. }: &Input) -> TokenStream {
     match &marks.length {
         Some(length) => {
             let lengths = length.bounds(quote!(usize));
-            quote!(#private::Slice::<#ty>::declare(#name, #generated, #lengths))
+            quote!(#private::slice::<#ty>(#name, #generated, #lengths))
         }
-        None => quote!(#private::Slot::<#ty>::declare(#name, #generated)),
+        None => quote!(#private::slot::<#ty>(#name, #generated)),
     }
 }
 

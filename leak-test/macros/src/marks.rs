@@ -133,6 +133,7 @@ impl Range {
         let span = self.span.join(end.span()).unwrap_or(self.span);
         let empty = quote_spanned!(span=> ::core::panic!("this range is empty"));
         quote!(const {
+            #[deny(overflowing_literals)]
             let (start, end): (#integer, #integer) = (#start, #end);
             if start #order end { (start, #last) } else { #empty }
         })

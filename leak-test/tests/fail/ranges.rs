@@ -1,0 +1,4 @@
+#[leak_test::contract]
+fn empty(#[secret(4..4)] _s: u8) {}
+
+fn main() {}
