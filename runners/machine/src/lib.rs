@@ -4,6 +4,7 @@
 //! wherever control, an address or an operand has a colour. It is empty on other targets.
 #![cfg(all(target_arch = "x86_64", target_os = "linux"))]
 
+pub mod assembly;
 mod colour;
 mod core;
 mod event;
@@ -14,10 +15,11 @@ pub mod memory;
 pub mod program;
 pub mod symbolic;
 mod symbols;
+mod transient;
 pub mod x86;
 
 pub use self::colour::{Colours, Word};
-pub use self::core::{Checkpoint, Mark, Tracking};
+pub use self::core::{Checkpoint, Leniency, Mark, Tracking};
 pub use self::event::{Event, Sight, Sights};
 pub use self::machine::{Machine, Stop};
 pub use self::symbols::Chain;

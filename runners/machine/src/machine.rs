@@ -2,6 +2,8 @@
 
 use std::io;
 
+use leak_check::Backend;
+
 use crate::colour::{Colours, Word};
 use crate::core::{Checkpoint, Core, Mark, Tracking};
 use crate::event::{Event, Sight, Sights};
@@ -64,6 +66,14 @@ impl Machine {
         };
         machine.reset(Tracking::Concrete);
         Ok(machine)
+    }
+
+    /// Likewise, on the back end of choice.
+    pub fn with_backend(backend: Backend) -> io::Result<Self> {
+        match backend {
+            Backend::Native => Self::new(),
+            Backend::Unicorn => Err(io::Error::other("this build has no Unicorn back end")),
+        }
     }
 
     /// Clears the registers, calls, terms, events, journal and instruction count. Memory stays as it is.
@@ -371,6 +381,20 @@ impl Machine {
         self.core.events.clear();
         let index = self.code.after(self.last, &self.core.memory, self.core.pc)?;
         self.interpret(index)
+    }
+
+    /// After [`Stop::Unsupported`], says why. It goes on from "it ...".
+    pub fn refusal(&self) -> String {
+        let text = self.last_instruction().text();
+        format!("ran the instruction `{text}`, which is not supported")
+    }
+
+    /// Moves past the instruction at `pc` without running it.
+    pub fn skip(&mut self) {
+        if let Ok(index) = self.code.at(&self.core.memory, self.core.pc) {
+            self.last = index;
+            self.set_pc(self.code.get(index).end());
+        }
     }
 
     fn mode(&self) -> Option<Mode> {

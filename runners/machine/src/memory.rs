@@ -71,6 +71,18 @@ impl Rights {
     }
 }
 
+/// Fewer rights for one read-write page. Only interpreted instructions obey it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Restriction {
+    pub page: u64,
+    pub rights: Rights,
+}
+
+/// The address with bit 47 copied upwards.
+pub fn canonical(address: u64) -> u64 {
+    ((address << 16) as i64 >> 16) as u64
+}
+
 /// The mapped regions: each start, with its end and rights.
 type Regions = BTreeMap<u64, (u64, Rights)>;
 
@@ -93,6 +105,7 @@ pub struct Memory {
     /// Counts the changes to read-only regions, which compiled code takes for constants.
     constants_changed: u64,
     has_snapshot: bool,
+    restriction: Option<Restriction>,
 }
 
 fn overlaps(regions: &Regions, range: &Range<u64>) -> Vec<(Range<u64>, Rights)> {
@@ -127,6 +140,7 @@ impl Memory {
             displaced: Vec::new(),
             constants_changed: 0,
             has_snapshot: false,
+            restriction: None,
         })
     }
 
@@ -262,6 +276,25 @@ impl Memory {
         Ok(())
     }
 
+    /// Restricts one read-write page, or none, and gives the restriction that this replaces.
+    /// Lift it before that page is mapped or protected anew.
+    pub fn restrict(&mut self, restriction: Option<Restriction>) -> Option<Restriction> {
+        let old = self.restriction.take();
+        if let Some(Restriction { page, .. }) = old {
+            self.rights[(page / PAGE) as usize] = Rights::READ_WRITE.0;
+        }
+        self.restriction = restriction.filter(|new| self.permits(new.page, 1, Rights::READ_WRITE));
+        if let Some(Restriction { page, rights }) = self.restriction {
+            self.rights[(page / PAGE) as usize] &= rights.0;
+        }
+        old
+    }
+
+    /// Whether a range touches the restricted page.
+    pub fn is_restricted(&self, address: u64, length: u64) -> bool {
+        self.restriction.is_some_and(|only| pages_of(address, length).contains(&only.page))
+    }
+
     /// Makes a range of writable pages zero and colourless.
     pub fn discard(&mut self, range: Range<u64>) {
         for (part, _) in self.regions(range).into_iter().filter(|(_, r)| r.allows(Rights::WRITE)) {
@@ -291,6 +324,7 @@ impl Memory {
             && pages_of(address, length)
                 .step_by(PAGE as usize)
                 .all(|page| !self.permits(page, 1, Rights::WRITE))
+            && !self.is_restricted(address, length)
     }
 
     /// Only for mapped ranges whose rights are not `NONE`.

@@ -41,8 +41,9 @@ impl Core {
     /// Memory that the guest may read, with its colours and term.
     #[inline(always)]
     pub fn read<const COLOURED: bool>(&mut self, address: u64, size: u8) -> Result<Word, Fault> {
-        let mut word =
-            Word::plain(self.memory.read(Plane::Data, address, size).ok_or(Fault::Read(address))?);
+        let Some(mut word) = self.memory.read(Plane::Data, address, size).map(Word::plain) else {
+            return self.refused_read::<COLOURED>(address, size);
+        };
         if COLOURED {
             // SAFETY: the same bytes were just read.
             unsafe {
@@ -65,7 +66,7 @@ impl Core {
         word: Word,
     ) -> Result<(), Fault> {
         if !self.memory.permits(address, size.into(), Rights::WRITE) {
-            return Err(Fault::Write(address));
+            return self.refused_write::<COLOURED>(address, size, word);
         }
         if self.journal.is_open() {
             self.remember(address, size);
@@ -92,6 +93,7 @@ impl Core {
         size: u8,
     ) {
         if address.colours().any() || self.reports_all || instruction.watched {
+            let address = Word { value: self.used_address(address.value), ..address };
             self.report(sight, instruction.address(), address, size);
         }
     }
@@ -115,7 +117,12 @@ impl Core {
                 return Err(Fault::Misaligned(address.value));
             }
             if sight == Sight::Store
-                && !self.memory.permits(address.value, access.span.into(), Rights::WRITE)
+                && !self.memory.permits(
+                    self.used_address(address.value),
+                    access.span.into(),
+                    Rights::WRITE,
+                )
+                && !self.drops_store(address.value, access.span)
             {
                 return Err(Fault::Write(address.value));
             }

@@ -3,10 +3,12 @@
 mod access;
 mod interpret;
 mod journal;
+mod lenient;
 
 use std::io;
 
 pub use journal::{Checkpoint, Mark};
+pub use lenient::Leniency;
 
 use self::journal::Journal;
 use crate::colour::{Colours, Word};
@@ -41,6 +43,8 @@ pub(crate) struct Core {
     pub reports_all: bool,
     /// Whether anything has been given the public colour.
     pub has_public: bool,
+    /// How the accesses of this instruction get past their faults.
+    pub leniency: Option<Leniency>,
     pub pc: u64,
     pub executed: u64,
     /// The value of `executed` at which the run stops.
@@ -61,6 +65,7 @@ impl Core {
             sights: Sights::default(),
             reports_all: false,
             has_public: false,
+            leniency: None,
             pc: 0,
             executed: 0,
             limit: u64::MAX,

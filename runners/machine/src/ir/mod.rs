@@ -4,11 +4,13 @@
 //! values ([`evaluate`]), dependence ([`spread`]), intervals ([`Range`]) and solver terms.
 
 mod build;
+mod dataflow;
 mod evaluate;
 mod range;
 mod spread;
 
 pub use build::{Builder, Value};
+pub use dataflow::{Dataflow, Sources};
 pub use evaluate::evaluate;
 pub use range::Range;
 pub use spread::{Known, spread};
@@ -105,6 +107,37 @@ pub enum Fault {
     Divide,
     #[error("an instruction that traps")]
     Illegal,
+}
+
+/// The kinds of [`Fault`] that a CPU tells apart, and may run on past.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exception {
+    /// The page does not allow the access.
+    Page,
+    /// The address is not canonical, or not aligned.
+    Protection,
+    Divide,
+    /// The instruction always traps.
+    Opcode,
+}
+
+impl Fault {
+    /// `None` where there is no instruction to run on past.
+    pub fn exception(self) -> Option<Exception> {
+        Some(match self {
+            Self::Read(address) | Self::Write(address) | Self::Access(address)
+                if crate::memory::canonical(address) == address =>
+            {
+                Exception::Page
+            }
+            Self::Read(_) | Self::Write(_) | Self::Access(_) | Self::Misaligned(_) => {
+                Exception::Protection
+            }
+            Self::Divide => Exception::Divide,
+            Self::Illegal => Exception::Opcode,
+            Self::Fetch(_) => return None,
+        })
+    }
 }
 
 /// What an access's address is relative to, for a back end that copies the instruction.

@@ -72,7 +72,7 @@ impl Program {
             .filter(|spare| spare.stamp == stamp && spare.symbols.workspace() == subject.workspace);
         let (mut machine, symbols) = match spare {
             Some(spare) => (spare.machine, spare.symbols),
-            None => (Machine::new()?, Symbols::new(&subject.workspace)),
+            None => (Machine::with_backend(subject.backend)?, Symbols::new(&subject.workspace)),
         };
         machine.memory_mut().forget_snapshot();
         machine.memory_mut().unmap(LOWEST..WINDOW)?;

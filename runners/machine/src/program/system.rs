@@ -53,11 +53,7 @@ impl Program {
             Stop::System { what, at } => self.carry_out(what, at),
             Stop::Fault(fault) => Err(self.fault(pc, fault)),
             Stop::Limit => Err(Ending::TooLong { place: self.place(pc) }),
-            Stop::Unsupported => {
-                let text = self.machine.last_instruction().text();
-                Err(self
-                    .failure(pc, format!("ran the instruction `{text}`, which is not supported")))
-            }
+            Stop::Unsupported => Err(self.failure(pc, self.machine.refusal())),
         }
     }
 

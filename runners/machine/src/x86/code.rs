@@ -6,8 +6,9 @@ use iced_x86::{
 use rustc_hash::FxHashMap;
 
 use super::lift::{self, Opaque};
-use super::state::STATUS;
-use crate::ir::{Builder, Cell, Fault, Op};
+use super::state::{RCX, STATUS};
+use crate::event::Sight;
+use crate::ir::{Action, Builder, Cell, Dataflow, Fault, Op};
 use crate::memory::{Memory, PAGE, Plane, Rights};
 
 /// A run of instructions never crosses a multiple of this, so that all runs through one place end alike.
@@ -111,6 +112,22 @@ impl Instruction {
     /// Whether no wrong path gets past it.
     pub fn is_fence(&self) -> bool {
         matches!(self.decoded.mnemonic(), Mnemonic::Lfence | Mnemonic::Mfence)
+    }
+
+    /// Whether it only touches the cache, and so never faults.
+    pub fn is_prefetch(&self) -> bool {
+        self.ops.iter().any(|op| op.action == Action::Prefetch)
+    }
+
+    /// What its results and events depend on.
+    pub fn dataflow(&self) -> Dataflow {
+        let count = matches!(self.flow, Flow::Repeat { .. }).then_some((Sight::Shape, RCX));
+        let control = match self.flow {
+            Flow::Branch { condition, .. } => Some((Sight::Branch, condition)),
+            Flow::Indirect { transfer, target } => Some((Sight::Target(transfer), target)),
+            _ => None,
+        };
+        Dataflow::new(count, &self.ops, control)
     }
 
     /// Its text, in Intel syntax.
