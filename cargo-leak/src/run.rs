@@ -67,7 +67,7 @@ impl Judged {
     pub fn text(&self, style: Style) -> String {
         let mut text = text::check(&self.check, style);
         if self.replayable {
-            let name = text::inert(&self.check.name);
+            let name = text::inert_line(&self.check.name);
             let plain = name.chars().all(|c| c.is_alphanumeric() || ":_-+.".contains(c));
             let name = if plain { name } else { format!("'{}'", name.replace('\'', r"'\''")) };
             text += &format!("to see where the two runs part: cargo leak replay {name}\n");
@@ -154,7 +154,7 @@ pub fn all(judge: Judge, mut tests: Vec<Test>, libtest: &Libtest) -> Result<Repo
     let progress = Progress::new(selected, style == Style::Coloured && !libtest.quiet);
     let mut trials = Vec::from_iter(tests.into_iter().map(|test| {
         let (judge, sender, progress) = (judge.clone(), sender.clone(), progress.clone());
-        let name = text::inert(&test.name).replace('\n', " ");
+        let name = text::inert_line(&test.name);
         Trial::ignorable_test(name.clone(), move || {
             let judged = progress.during(&name, || judge.run(&test));
             let result = match &judged.check {
@@ -223,7 +223,7 @@ pub fn summary(report: &Report, libtest: &Libtest) -> Result<()> {
     let mut lines = String::new();
     let passed = report.checks.iter().filter(|check| check.ok && check.verdict != Verdict::Skipped);
     for check in passed.clone() {
-        let name = text::inert(&check.name);
+        let name = text::inert_line(&check.name);
         if libtest.show_output {
             lines += &format!("---- {name} ----\n{}\n", text::check(check, Style::Coloured));
         } else if check.accepted {

@@ -173,6 +173,5 @@ function drawWaveform({ first_cycle, failing_cycle, signals }) {
     });
     return h("tr", h("th", name), cells);
   });
-  const columns = h("colgroup", h("col"), numbers.map((cycle) => h(cycle === failing_cycle ? "col.failing" : "col")));
-  return h("div.scroll", h("table.wave", columns, head, rows));
+  return h("div.scroll", h("table.wave", head, rows));
 }

@@ -164,3 +164,58 @@ fn two_commands_at_once_each_get_their_own_build() {
         }
     });
 }
+
+/// Has the kernel refuse `ptrace` and `personality` to a command, as containers do.
+fn confine(command: &mut Command) {
+    let step = |code: u32, k: u32, jt| libc::sock_filter { code: code as u16, jt, jf: 0, k };
+    let mut filter = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_ptrace as u32, 2),
+        step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_personality as u32, 1),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+    ];
+    // SAFETY: it makes two system calls, with a program that outlives them.
+    unsafe {
+        command.pre_exec(move || {
+            let program =
+                libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+            let failed = libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0
+                || libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) != 0;
+            if failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
+        });
+    }
+}
+
+#[test]
+fn it_works_offline_in_a_small_container() {
+    let fixture = Fixture::new("workspace");
+    fixture.leak("test --lib --no-run").exits(0);
+    let mut command = fixture.command("prlimit", "--data=2000000000");
+    confine(command.arg(runner()).args(["test", "--lib", "--frozen", "--test-threads=1"]));
+    Run::of(&mut command).exits(101).says("alpha/src/lib.rs:12").says("1 passed; 1 failed");
+}
+
+mod soak {
+    use super::*;
+
+    #[test]
+    #[ignore = "soak"]
+    fn two_thousand_checks_survive_kills_at_any_moment() {
+        let fixture = Fixture::with_many_checks("crowd", 50, 40);
+        for milliseconds in (0..40).map(|step| step * step * 2) {
+            let mut command = fixture.command(runner(), "test --report r.json --format terse");
+            let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+            thread::sleep(Duration::from_millis(milliseconds));
+            let below = descendants(child.id());
+            child.kill().unwrap();
+            let passed = child.wait().unwrap().success();
+            below.into_iter().for_each(ends);
+            // A report is whole, or absent.
+            if passed || fixture.path("r.json").exists() {
+                assert_eq!(leak_e2e::Report::parse(&fixture.read("r.json")).checks.len(), 2000);
+            }
+        }
+        fixture.leak("test").exits(0).says("2000 passed");
+    }
+}

@@ -60,9 +60,28 @@ impl Fixture {
         self.write(&format!("{folder}/src/lib.rs"), source);
     }
 
+    /// A scratch workspace of packages that each have this many short checks, all different.
+    pub fn with_many_checks(name: &str, packages: usize, checks: usize) -> Self {
+        let fixture = Self::scratch();
+        fixture.write("Cargo.toml", "[workspace]\nresolver = \"3\"\nmembers = [\"crates/*\"]\n");
+        fs::copy(repository("Cargo.lock"), fixture.path("Cargo.lock")).unwrap();
+        let functions = (0..checks).map(|index| {
+            format!(
+                "#[leak_test::contract]\nfn f{index}(#[secret] key: [u32; 8], start: u32) -> u32 {{\n    \
+                 key.iter().fold(start, |sum, word| (sum ^ word).rotate_left(5).wrapping_add({index}))\n}}\n"
+            )
+        });
+        let source = format!("#![cfg(test)]\n{}", String::from_iter(functions));
+        for index in 0..packages {
+            fixture.add_package(&format!("crates/{index}"), &format!("{name}{index}"), &source);
+        }
+        fixture
+    }
+
     fn at(root: PathBuf, scratch: Option<TempDir>) -> Self {
         let path = env::var_os("PATH").unwrap_or_default();
-        let tools = ["rtl", "actionlint"].map(|tool| repository(".tools").join(tool).join("bin"));
+        let tools =
+            ["rtl", "actionlint", "node"].map(|tool| repository(".tools").join(tool).join("bin"));
         let path = env::join_paths(tools.into_iter().chain(env::split_paths(&path))).unwrap();
         Self { root, variables: Vec::new(), _scratch: scratch }
             .with("PATH", path)

@@ -1,11 +1,13 @@
 //! Drives the `cargo-leak` command on fixtures and scratch projects.
 
+mod cost;
 mod fixture;
 mod run;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+pub use crate::cost::Cost;
 pub use crate::fixture::Fixture;
 pub use crate::run::{Check, Finding, Report, Run};
 

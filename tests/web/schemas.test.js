@@ -26,12 +26,17 @@ test("SARIF is valid, and points into the repository", () => {
   assert.equal(log.runs[0].results.length, 6);
 });
 
-test("every fixture's leak.toml fits the schema", () => {
+test("every leak.toml of the fixtures and the manual fits the schema", () => {
   const validate = new Ajv({ allowUnionTypes: true }).compile(schema);
   const paths = globSync(join(import.meta.dirname, "../../fixtures/**/leak.toml"));
   assert.ok(paths.length > 0);
   for (const path of paths) {
     assert.ok(validate(parse(readFileSync(path, "utf8"))), `${path}: ${JSON.stringify(validate.errors)}`);
+  }
+  for (const path of globSync(join(import.meta.dirname, "../../{README,docs/*}.md"))) {
+    for (const [, text] of readFileSync(path, "utf8").matchAll(/^```toml\n(.*?)^```/gms)) {
+      assert.ok(validate(parse(text)), `${path}: ${JSON.stringify(validate.errors)}`);
+    }
   }
   assert.ok(!validate({ defaults: { opt_levels: [3] } }));
 });

@@ -81,7 +81,7 @@ pub fn run(args: Args) -> Result<Status> {
         console::status(if args.dry_run { "Would write" } else { "Wrote" }, baseline::FILE_NAME);
     }
     for check in report.checks.iter().filter(|check| !check.ok) {
-        let name = text::inert(&check.name);
+        let name = text::inert_line(&check.name);
         console::remark(format_args!(
             "\n---- {name} cannot be accepted ----\n{}",
             text::check(check, Style::Coloured)

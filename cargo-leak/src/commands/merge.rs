@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Result<Status> {
     args.outputs.write(&report)?;
     let failed = Vec::from_iter(report.checks.iter().filter(|check| !check.ok));
     for check in &failed {
-        let name = text::inert(&check.name);
+        let name = text::inert_line(&check.name);
         console::print(format_args!(
             "---- {name} ----\n{}\n",
             text::check(check, Style::Coloured)

@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<Status> {
     };
     let judged = Vec::from_iter(tests.iter().map(|test| judge.run(test)));
     for judged in &judged {
-        let name = text::inert(&judged.check.name);
+        let name = text::inert_line(&judged.check.name);
         console::remark(format_args!("---- {name} ----\n{}", judged.text(Style::Coloured)));
     }
     let mut checks = judged.iter().map(|judged| &judged.check);

@@ -41,7 +41,12 @@ pub fn inert(text: &str) -> String {
         let guard = if line.trim_start().starts_with("::") { "> " } else { "" };
         guard.chars().chain(line.chars().map(visible)).collect::<String>()
     });
-    Vec::from_iter(lines).join("\n")
+    Vec::from_iter(lines).join("\n").replace("##[", "## [")
+}
+
+/// Likewise, for a name or a path, which takes one line.
+pub fn inert_line(text: &str) -> String {
+    inert(&text.replace('\n', " "))
 }
 
 /// All that there is to say about a check.
@@ -126,8 +131,9 @@ pub fn mistake(message: &str, site: &Site, help: Option<&str>) -> String {
 /// A site's line, underlined from its column, with a remark; or what is known of it.
 fn excerpt<'a>(site: &'a Site, remark: &str, primary: bool) -> Vec<Element<'a>> {
     let remark = Some(inert(remark)).filter(|remark| !remark.is_empty());
-    let (Some(file), Some(line), Some(text)) = (&site.file, site.line, site.text()) else {
-        let origin = site.file.as_ref().map(|file| match site.line {
+    let file = site.file.as_deref().map(inert_line);
+    let (Some(file), Some(line), Some(text)) = (file.clone(), site.line, site.text()) else {
+        let origin = file.map(|file| match site.line {
             Some(line @ 1..) => Origin::path(file).line(line as usize).into(),
             _ => Origin::path(file).into(),
         });
