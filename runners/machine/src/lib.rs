@@ -19,7 +19,7 @@ mod transient;
 pub mod x86;
 
 pub use self::colour::{Colours, Word};
-pub use self::core::{Checkpoint, Leniency, Mark, Tracking};
+pub use self::core::{Checkpoint, Leniency, Mark, Side, Tracking};
 pub use self::event::{Event, Sight, Sights};
 pub use self::machine::{Machine, Stop};
 pub use self::symbols::Chain;

@@ -1,5 +1,7 @@
 //! Checkpoints, and the log of stores that lets the machine go back to one.
 
+use std::collections::BTreeSet;
+
 use super::{Core, Tracking};
 use crate::colour::Word;
 use crate::ir::STATE;
@@ -70,7 +72,18 @@ impl Default for Checkpoint {
     }
 }
 
+impl Checkpoint {
+    pub(super) fn path(&self) -> Path {
+        self.path
+    }
+}
+
 impl Core {
+    /// The addresses and sizes of the stores since a checkpoint, each once.
+    pub(super) fn stores_since(&self, checkpoint: &Checkpoint) -> BTreeSet<(u64, u8)> {
+        self.journal.log[checkpoint.mark.0..].iter().map(|old| (old.address, old.size)).collect()
+    }
+
     #[inline(never)]
     pub(super) fn remember(&mut self, address: u64, size: u8) {
         let old = match self.tracking {

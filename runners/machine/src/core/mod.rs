@@ -4,11 +4,13 @@ mod access;
 mod interpret;
 mod journal;
 mod lenient;
+mod merge;
 
 use std::io;
 
 pub use journal::{Checkpoint, Mark};
 pub use lenient::Leniency;
+pub use merge::Side;
 
 use self::journal::Journal;
 use crate::colour::{Colours, Word};

@@ -99,6 +99,7 @@ impl Program {
             frames: Vec::new(),
             expected: None,
             read_secret: [false; 2],
+            can_rewind: false,
         });
         program.note_modules();
         Ok((program, main))

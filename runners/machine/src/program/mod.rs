@@ -5,6 +5,7 @@
 
 mod boot;
 mod input;
+mod rewind;
 mod system;
 mod world;
 
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use leak_check::{Label, Outcome};
 
 pub use self::input::{Fill, Input, Leaf};
+pub use self::rewind::Bookmark;
 use self::world::World;
 pub use self::world::{Draw, Released};
 use crate::ir::Fault;
@@ -102,6 +104,8 @@ pub struct Program {
     expected: Option<(Region, u64)>,
     /// Whether a secret was used in the body, and inside `observe`.
     read_secret: [bool; 2],
+    /// Whether the journal holds all that has changed since the snapshot.
+    can_rewind: bool,
 }
 
 impl Program {
@@ -144,16 +148,27 @@ impl Program {
 
     /// Goes back to just before the function's call, and gives it an input that fits its leaves.
     pub fn begin(&mut self, input: &Input, tracking: Tracking) -> Result<(), Ending> {
+        self.restore(tracking)?;
+        self.enter(input)
+    }
+
+    fn restore(&mut self, tracking: Tracking) -> Result<(), Ending> {
         let start = self.start.as_ref().expect("a program is lent out after its start");
         let restored = self.machine.memory_mut().restore(&start.memory);
         self.machine.reset(tracking);
-        self.machine.roll_back(&start.registers);
         self.process.clone_from(&start.process);
+        self.can_rewind = false;
+        let pc = self.machine.pc();
+        restored.map_err(|error| self.failure(pc, format!("could not be run again: {error}")))
+    }
+
+    fn enter(&mut self, input: &Input) -> Result<(), Ending> {
+        let start = self.start.as_ref().expect("a program is lent out after its start");
+        self.machine.roll_back(&start.registers);
         let (function, pc) = (start.function, self.machine.pc());
         (self.world, self.read_secret) = (World::new(input), [false; 2]);
         self.frames.clear();
         self.limit_run(self.limit);
-        restored.map_err(|error| self.failure(pc, format!("could not be run again: {error}")))?;
         let mut lengths = self.leaves.iter().zip(&input.lengths);
         let written =
             lengths.try_for_each(|(leaf, length)| leaf.write(&mut self.machine, input, *length));

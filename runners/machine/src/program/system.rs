@@ -61,6 +61,7 @@ impl Program {
         let Self { machine, world, .. } = self;
         match what {
             System::Call => {
+                self.can_rewind = false;
                 let wish = self
                     .process
                     .system_call(machine, at)

@@ -40,7 +40,7 @@ pub(super) struct World {
     /// How many bytes have been drawn.
     pub position: u64,
     pub draws: Vec<Draw>,
-    ticks: u64,
+    pub ticks: u64,
     pub released: Released,
     released_bytes: usize,
     pub handed: Option<Arc<Released>>,

@@ -47,6 +47,18 @@ impl Terms {
             .map(|condition| (condition.term, condition.value))
     }
 
+    /// The conditions that `path` adds to `start`, newest first.
+    pub(crate) fn conditions_between(&self, start: Path, path: Path) -> Vec<(Term, u64)> {
+        let earlier = |path: &Path| self.paths.last(*path).map(|condition| condition.earlier);
+        let added = std::iter::successors(Some(path), earlier).take_while(|path| *path != start);
+        added.filter_map(|path| self.conditions(path).next()).collect()
+    }
+
+    /// The ranges that the current path requires.
+    pub(super) fn refinements(&self) -> impl Iterator<Item = (Term, Range)> {
+        self.paths.refined.iter().map(|(term, range)| (*term, *range))
+    }
+
     /// Adds to the path that a term has the value that it has in this run.
     pub fn require(&mut self, term: Term, value: u64) {
         if term == Term::UNKNOWN || self.is_full() {

@@ -63,6 +63,14 @@ fn bytes_of(word: Word, first: u8, count: u8) -> Word {
 }
 
 impl Terms {
+    /// Each address that was given a term, with what that term now puts there.
+    pub(crate) fn stored_bytes(&self) -> impl Iterator<Item = (u64, u8)> {
+        let origins = self.shadow.0.iter().flat_map(|(chunk, all)| (chunk * CHUNK..).zip(&**all));
+        origins
+            .filter(|(_, origin)| origin.term() != Term::UNKNOWN)
+            .map(|(at, origin)| (at, byte_of(self.node(origin.term()).value, origin.byte())))
+    }
+
     pub(crate) fn store(&mut self, address: u64, size: u8, word: Word) {
         for byte in 0..size {
             let coloured = byte_of(word.known().unknown, byte) != 0;

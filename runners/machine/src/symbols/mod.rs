@@ -74,6 +74,12 @@ impl Mapped {
         self.linkage.get_or_init(|| self.read_linkage().unwrap_or_default())
     }
 
+    /// The C library's debug information, where it is installed, takes long to read and is never shown.
+    fn debug(&self) -> Option<&Loader> {
+        let load = || (!self.module.is_system()).then(|| Loader::new(&self.module.path).ok())?;
+        self.debug.get_or_init(load).as_ref()
+    }
+
     fn read_linkage(&self) -> Option<Linkage> {
         let bytes = map_file(&File::open(&self.module.path).ok()?).ok()?;
         let file = object::File::parse(&*bytes).ok()?;
@@ -137,6 +143,18 @@ impl Symbols {
         self.files.iter().any(|file| file.module.code.contains(&address) && file.module.is_system())
     }
 
+    /// Where the symbol that holds an address starts, outside the C library.
+    pub fn function_at(&self, address: u64) -> Option<u64> {
+        let file = self.files.iter().find(|file| file.module.code.contains(&address))?;
+        Some(file.debug()?.find_symbol_info(address - file.linkage().bias)?.address())
+    }
+
+    /// What the loader has bound one of the executable's imports to.
+    pub fn import(&self, memory: &Memory, name: &str) -> Option<u64> {
+        let (slot, _) = self.files[0].linkage().imports.iter().find(|(_, known)| known == name)?;
+        memory.read(Plane::Data, *slot, 8)
+    }
+
     pub fn chain(&mut self, memory: &Memory, place: &Place) -> Chain {
         let mut chain = Chain::default();
         // A return address belongs to the line after its call.
@@ -159,11 +177,7 @@ impl Symbols {
             return chain;
         };
         let (system, probe) = (file.module.is_system(), address - file.linkage().bias);
-        // The C library's debug information, where it is installed, takes long to read and is never shown.
-        let debug = file
-            .debug
-            .get_or_init(|| (!system).then(|| Loader::new(&file.module.path).ok())?)
-            .as_ref();
+        let debug = file.debug();
         let symbol = || match debug.and_then(|debug| debug.find_symbol(probe)) {
             Some(symbol) => names::plain(symbol),
             None => self.dynamic_name(memory, file, address),
