@@ -144,9 +144,6 @@ pub fn all(judge: Judge, mut tests: Vec<Test>, libtest: &Libtest) -> Result<Repo
     });
     tests.retain(|test| filter.in_shard(&test.group));
     let selected = tests.len();
-    if selected == 0 && !libtest.list && !filter.filters.is_empty() && shard.is_none() {
-        console::warning("the filter selects no check; `cargo leak test --list` has their names");
-    }
 
     let style =
         if libtest.format == Some(FormatSetting::Json) { Style::Plain } else { Style::Coloured };

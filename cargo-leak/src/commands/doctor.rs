@@ -89,17 +89,15 @@ fn on_path() -> Result<String> {
 fn cpu_levels() -> Result<String> {
     use leak_check::{Baseline, CpuLevel, Extra};
 
-    let has = |feature: &Extra| {
-        let (leaf, sub_leaf, register, bit) = feature.bit;
-        let highest = std::arch::x86_64::__cpuid(leaf & 0x8000_0000).eax;
-        let answer = std::arch::x86_64::__cpuid_count(leaf, sub_leaf);
-        leaf <= highest
-            && [answer.eax, answer.ebx, answer.ecx, answer.edx][register] >> bit & 1 == 1
+    let runs = |level: &CpuLevel| {
+        leak_machine::x86::cpuid::Identity::new(level.clone()).missing().is_empty()
     };
-    let levels = [Baseline::V1, Baseline::V2, Baseline::V3, Baseline::V4].map(CpuLevel::new);
-    let best = levels.iter().rfind(|level| level.required().all(has)).unwrap_or(&levels[0]);
-    let extras = Extra::ALL.iter().filter(|extra| extra.since > best.baseline && has(extra));
-    Ok(format!("up to {best}{}", String::from_iter(extras.map(|e| format!("+{}", e.name)))))
+    let mut levels = [Baseline::V4, Baseline::V3, Baseline::V2].map(CpuLevel::new).into_iter();
+    let best = levels.find(runs).unwrap_or(CpuLevel::PORTABLE);
+    let extras = Extra::ALL.iter().filter(|extra| extra.since > best.baseline);
+    let extras = extras.map(|extra| format!("+{}", extra.name));
+    let extras = extras.filter(|extra| format!("x86-64{extra}").parse().is_ok_and(|l| runs(&l)));
+    Ok(format!("up to {best}{}", String::from_iter(extras)))
 }
 
 fn verilator() -> Result<String> {

@@ -10,7 +10,7 @@ use crate::checks::{self, Plan};
 use crate::report::{Outputs, Report};
 use crate::run::{self, Judge, Libtest};
 use crate::session::{Selection, Session};
-use crate::{Status, lifeline, record};
+use crate::{Status, console, lifeline, record};
 
 /// Run the checks: annotated functions, and what leak.toml declares
 #[derive(clap::Args)]
@@ -49,7 +49,11 @@ pub struct Declared {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    Ok(execute(args, checks::plan)?.map_or(Status::Passed, |report| report.status()))
+    let Some(report) = execute(args, checks::plan)? else { return Ok(Status::Passed) };
+    if report.checks.is_empty() && report.shard.as_ref().is_none_or(|shard| shard.total == 0) {
+        console::warning("the filter selects no check; `cargo leak test --list` has their names");
+    }
+    Ok(report.status())
 }
 
 pub fn declared(Declared { protocol, args }: Declared) -> Result<Status> {
