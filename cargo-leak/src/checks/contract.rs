@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use leak_check::{Checked, Outcome, Subject};
-use leak_contract::Contract;
+use leak_contract::{Contract, Declaration};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -29,12 +29,17 @@ pub fn validate(config: &Config) -> Result<()> {
 
 /// The contract of this name: declared in `folder` or at the root, or built in.
 pub fn named(project: &Project, folder: &Path, name: &str) -> Result<Contract> {
-    if let Some((declaration, _)) = project.setting(folder, |sections| sections.contract.get(name))
-    {
-        return Ok(Contract::declared(declaration.get_ref())?);
+    let declared = project.setting(folder, |sections| sections.contract.get(name));
+    resolve(name, declared.map(|(declaration, _)| declaration.get_ref()), &project.configs)
+}
+
+/// The contract of this declaration or, without one, the built-in contract of this name.
+pub fn resolve(name: &str, declared: Option<&Declaration>, configs: &[Config]) -> Result<Contract> {
+    if let Some(declaration) = declared {
+        return Ok(Contract::declared(declaration)?);
     }
     Contract::named(name).map_err(|error| {
-        let declared = project.configs.iter().flat_map(|config| config.sections.contract.keys());
+        let declared = configs.iter().flat_map(|config| config.sections.contract.keys());
         match leak_check::nearest(name, declared.map(String::as_str)) {
             Some(nearest) => anyhow!("{error} (the nearest in `leak.toml` is `{nearest}`)"),
             None => error.into(),

@@ -7,6 +7,8 @@ mod merge;
 mod one;
 mod replay;
 mod test;
+#[cfg(engine)]
+pub mod trace;
 
 use std::env;
 
@@ -58,6 +60,8 @@ enum Command {
     Replay(Box<replay::Args>),
     Accept(Box<accept::Args>),
     Merge(merge::Args),
+    #[cfg(engine)]
+    Trace(trace::Args),
     /// Print the JSON Schema of leak.toml, for editors
     Schema,
     /// Print a script that completes `cargo-leak` in a shell
@@ -95,6 +99,8 @@ pub fn run() -> Result<Status> {
         Command::Replay(args) => replay::run(*args),
         Command::Accept(args) => accept::run(*args),
         Command::Merge(args) => merge::run(args),
+        #[cfg(engine)]
+        Command::Trace(args) => trace::run(args),
         Command::Schema => console::print(config::SCHEMA).map(|()| Status::Passed),
         Command::Completions { shell } => {
             let mut script = Vec::new();
