@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
 
 use crate::LeakKind;
 
@@ -23,6 +24,29 @@ pub struct Allowance {
     pub scope: Scope,
     pub pattern: String,
     pub reason: String,
+}
+
+/// The function that a closure is in, or any other function itself.
+fn without_closures(function: &str) -> &str {
+    function.split("::{closure").next().unwrap_or(function)
+}
+
+impl Allowance {
+    /// The narrowest one for a finding in this function.
+    pub fn suggested(kind: LeakKind, function: &str) -> Self {
+        Self {
+            kind,
+            scope: Scope::Within,
+            pattern: without_closures(function).into(),
+            reason: "...".into(),
+        }
+    }
+
+    /// Whether its pattern matches a function. A closure also goes by the name of the function that it is in.
+    pub fn matches(&self, function: &str) -> bool {
+        let pattern = WildMatch::new(&self.pattern);
+        pattern.matches(function) || pattern.matches(without_closures(function))
+    }
 }
 
 impl fmt::Display for Allowance {

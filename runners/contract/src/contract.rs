@@ -179,6 +179,11 @@ impl Contract {
         self.view.sights()
     }
 
+    /// Whether anything of the instructions' addresses is observed.
+    pub fn sees_control(&self) -> bool {
+        self.view.pc != clauses::Grain::Hidden
+    }
+
     /// Whether the registers that a run starts with are observed.
     pub fn observes_registers(&self) -> bool {
         self.view.registers

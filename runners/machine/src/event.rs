@@ -22,7 +22,7 @@ pub enum Sight {
     Operand(Unit),
     /// Up to 64 bits that were loaded, if [`Sights`] asks. It follows its `Load`.
     Value,
-    /// Whether a division faults. Only reported if that has a colour.
+    /// Whether a division faults. Only reported if that has a colour, or is watched.
     Trap,
     /// A coloured address that may reach too far to follow. Only its value in this run was followed.
     Unbounded,

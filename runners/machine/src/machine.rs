@@ -7,7 +7,7 @@ use leak_check::Backend;
 use crate::colour::{Colours, Word};
 use crate::core::{Checkpoint, Core, Mark, Tracking};
 use crate::event::{Event, Sight, Sights};
-use crate::ir::{Cell, Fault, STATE, Shape};
+use crate::ir::{Cell, Fault, Range, STATE, Shape};
 use crate::memory::{Memory, Plane};
 use crate::symbolic::Terms;
 use crate::x86::code::{Code, Index};
@@ -103,6 +103,14 @@ impl Machine {
         self.marked.clear();
         self.core.cpu.forget_thunks();
         self.forget_compiled();
+    }
+
+    /// Says whether flags are computed even where the code as written overwrites them unread. A change
+    /// forgets all code.
+    pub fn compute_all_flags(&mut self, all: bool) {
+        if self.code.all_flags != all {
+            self.forget_code(all);
+        }
     }
 
     /// Forgets compiled code. What is compiled can decide how far colours blur.
@@ -216,6 +224,25 @@ impl Machine {
             }
         }
         Ok(())
+    }
+
+    /// In a symbolic run, the addresses within the range of an event's at which its access would touch a secret.
+    pub fn secrets_in_reach(&self, event: &Event) -> Vec<Range> {
+        let (terms, mut found) = (&self.core.terms, Vec::<Range>::new());
+        let reach = terms.range(event.word.term);
+        for chunk in terms.chunks_in(reach.low..=reach.high.saturating_add(8)) {
+            let bytes = self.core.memory.bytes(Plane::Secret, chunk.start, chunk.end - chunk.start);
+            for (address, _) in chunk.zip(bytes.unwrap_or_default()).filter(|(_, bits)| **bits != 0)
+            {
+                let low = address - (u64::from(event.size) - 1);
+                match found.last_mut() {
+                    Some(last) if last.high + 1 >= low => last.high = address,
+                    _ => found.push(Range::new(low, address)),
+                }
+            }
+        }
+        found.retain(|range| range.low <= reach.high && reach.low <= range.high);
+        found
     }
 
     /// The calls that have not returned, outermost first.

@@ -116,7 +116,8 @@ impl Core {
         if word.colours().any() || self.reports_all || instruction.watched {
             let word = self.narrow(word, width);
             if word.colours().any()
-                || ((self.reports_all || instruction.watched) && sight != Sight::Trap)
+                || instruction.watched
+                || (self.reports_all && sight != Sight::Trap)
             {
                 self.report(sight, instruction.address(), word, width.div_ceil(8));
             }

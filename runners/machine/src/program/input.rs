@@ -87,6 +87,11 @@ impl Input {
         }
     }
 
+    /// Whether its randomness is one byte over and over, as real randomness never is.
+    pub fn has_constant_draws(&self) -> bool {
+        matches!(self.fill, Fill::Byte(_))
+    }
+
     /// Whether it gives these leaves values that they can have.
     pub fn fits(&self, leaves: &[Leaf]) -> bool {
         let fits = |(leaf, length): (&Leaf, &usize)| {

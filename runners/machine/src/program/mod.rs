@@ -183,7 +183,7 @@ impl Program {
             .set_limit(self.machine.executed().saturating_add(instructions.min(self.limit)));
     }
 
-    /// Gives this run, at each `declassify`, the value that another had there. Only for runs without terms.
+    /// Gives this run, at each `declassify`, the value that another had there.
     pub fn hand_over(&mut self, released: Arc<Released>) {
         self.world.handed = Some(released);
     }
@@ -222,14 +222,14 @@ impl Program {
         let Some(body) = self.frames.first() else { return &[] };
         let calls = calls.get(body.depth..).unwrap_or_default();
         // The events of a `call` come after it has been made.
-        match calls.split_last() {
-            Some((last, outer))
-                if u64::from(last.return_address) == self.machine.last_instruction().end() =>
-            {
-                outer
-            }
-            _ => calls,
-        }
+        &calls[..calls.len().saturating_sub(self.has_just_called().into())]
+    }
+
+    /// Whether the instruction that ran last made the innermost call.
+    pub fn has_just_called(&self) -> bool {
+        let is_its =
+            |call: &Call| u64::from(call.return_address) == self.machine.last_instruction().end();
+        self.machine.calls().last().is_some_and(is_its)
     }
 
     /// The place of the instruction at `pc`, which ran last.

@@ -1,5 +1,6 @@
 //! Carries out what the machine leaves to the world outside it, and says why a run cannot go on.
 
+use super::world::make_public;
 use super::{Ending, Leaf, Program, Region};
 use crate::ir::{Fault, Function, Shape};
 use crate::linux::{STACK, Wish};
@@ -23,6 +24,8 @@ const MAKE_MEM_DEFINED_IF_ADDRESSABLE: u64 = 0x4d43_000b;
 
 /// How far below the stack an access still counts as its overflow.
 const STACK_GAP: u64 = 64 << 20;
+/// Declassifying more than this ends a wrong path.
+const TRANSIENT_BYTES: u64 = 4096;
 const MESSAGE_BYTES: u64 = 1000;
 
 impl Program {
@@ -54,6 +57,22 @@ impl Program {
             Stop::Fault(fault) => Err(self.fault(pc, fault)),
             Stop::Limit => Err(Ending::TooLong { place: self.place(pc) }),
             Stop::Unsupported => Err(self.failure(pc, self.machine.refusal())),
+        }
+    }
+
+    /// Deals with a stop on a wrong path, where only registers and stores may change. Says whether the path goes on.
+    pub fn handle_transient(&mut self, stop: Stop) -> bool {
+        let Stop::System { what, at } = stop else { return stop == Stop::Breakpoint };
+        match what {
+            System::Call | System::Request(PANIC) => false,
+            System::Cpuid | System::Xgetbv => self.carry_out(what, at).is_ok(),
+            // What the user calls public is public here too.
+            System::Request(DECLASSIFY) => {
+                let [address, length] = [RDI, RSI].map(|cell| self.machine.get(cell).value);
+                length <= TRANSIENT_BYTES
+                    && make_public(&mut self.machine, address, length, None).is_ok()
+            }
+            _ => true,
         }
     }
 

@@ -197,23 +197,40 @@ impl World {
         {
             return Ok(());
         }
-        for (start, size) in words(address, length) {
-            let mut word = machine.read(start, size)?;
-            if let Some(handed) = handed {
-                let bytes = &handed[(start - address) as usize..][..size.into()];
-                let value = bytes.iter().rfold(0, |high, byte| high << 8 | u64::from(*byte));
-                // Each run has its own heap.
-                let is_pointer =
-                    |value| size == 8 && machine.memory().permits(value, 1, Rights::WRITE);
-                word.value =
-                    if is_pointer(value) && is_pointer(word.value) { word.value } else { value };
-            }
-            word = match machine.tracking() {
-                Tracking::Symbolic if word.secret != 0 => machine.terms_mut().release(word),
-                _ => Word { secret: 0, public: word.public | word.secret, ..word },
-            };
-            machine.write(start, size, word)?;
-        }
-        Ok(())
+        make_public(machine, address, length, handed.map(Vec::as_slice))
     }
+}
+
+/// Gives secret bits the public colour, and the values of `handed` if there are any.
+pub(super) fn make_public(
+    machine: &mut Machine,
+    address: u64,
+    length: u64,
+    handed: Option<&[u8]>,
+) -> Result<(), Fault> {
+    machine.memory().bytes(Plane::Data, address, length).ok_or(Fault::Read(address))?;
+    for (start, size) in words(address, length) {
+        let own = machine.read(start, size)?;
+        let mut word = Word { secret: 0, public: own.public | own.secret, ..own };
+        if let Some(handed) = handed {
+            let bytes = &handed[(start - address) as usize..][..size.into()];
+            let value = bytes.iter().rfold(0, |high, byte| high << 8 | u64::from(*byte));
+            // Each run has its own heap.
+            let is_pointer = |value| size == 8 && machine.memory().permits(value, 1, Rights::WRITE);
+            word.value = if is_pointer(value) && is_pointer(own.value) { own.value } else { value };
+        }
+        if machine.tracking() == Tracking::Symbolic && word.public != 0 {
+            let terms = machine.terms_mut();
+            word = match (word.value == own.value, own.secret) {
+                (true, 0) => word,
+                (true, _) if handed.is_none() => terms.release(own),
+                _ => {
+                    let unknown = terms.unknown(word);
+                    terms.release(unknown)
+                }
+            };
+        }
+        machine.write(start, size, word)?;
+    }
+    Ok(())
 }

@@ -60,7 +60,7 @@ pub struct Table {
 }
 
 /// How a [`Node`] is computed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     Constant,
     /// The variable of this number.

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{Kind, Term, Terms};
-use crate::ir::{Function, Range, Shape, mask};
+use crate::event::Event;
+use crate::ir::{Function, Range, Shape, evaluate, mask};
 
 /// How far a condition is followed into its operands, and a range into the conditions on them.
 const DEPTH: u8 = 5;
@@ -16,6 +17,7 @@ struct Condition {
     term: Term,
     value: u64,
     earlier: Path,
+    fingerprint: u64,
     /// The length of [`Paths::undo`] once it was in force.
     refinements: usize,
 }
@@ -47,6 +49,20 @@ impl Terms {
             .map(|condition| (condition.term, condition.value))
     }
 
+    /// A digest of the values that a path fixes, which is equal in all runs that take it.
+    pub fn fingerprint(&self, path: Path) -> u64 {
+        self.paths.last(path).map_or(0, |condition| condition.fingerprint)
+    }
+
+    /// The path just after an event that steers.
+    pub fn path_after(&self, event: &Event) -> Path {
+        let later = &self.paths.conditions[event.path.0 as usize..];
+        let own = later
+            .iter()
+            .position(|next| next.earlier == event.path && next.term == event.word.term);
+        own.map_or(event.path, |index| Path(event.path.0 + index as u32 + 1))
+    }
+
     /// The conditions that `path` adds to `start`, newest first.
     pub(crate) fn conditions_between(&self, start: Path, path: Path) -> Vec<(Term, u64)> {
         let earlier = |path: &Path| self.paths.last(*path).map(|condition| condition.earlier);
@@ -65,11 +81,14 @@ impl Terms {
             return;
         }
         self.refine(term, Range::exactly(value), DEPTH);
+        let fingerprint =
+            evaluate(Shape::new(Function::Digest, 64), [self.fingerprint(self.path()), value, 0]);
         let paths = &mut self.paths;
         paths.conditions.push(Condition {
             term,
             value,
             earlier: paths.current,
+            fingerprint,
             refinements: paths.undo.len(),
         });
         paths.current = Path(paths.conditions.len() as u32);

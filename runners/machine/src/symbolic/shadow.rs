@@ -1,5 +1,7 @@
 //! The terms of coloured bytes in memory.
 
+use std::ops::{Range, RangeInclusive};
+
 use rustc_hash::FxHashMap;
 
 use super::{Term, Terms};
@@ -63,6 +65,15 @@ fn bytes_of(word: Word, first: u8, count: u8) -> Word {
 }
 
 impl Terms {
+    /// The blocks of memory that overlap a range and may hold a coloured byte, lowest first.
+    pub(crate) fn chunks_in(&self, range: RangeInclusive<u64>) -> impl Iterator<Item = Range<u64>> {
+        let wanted = range.start() / CHUNK..=range.end() / CHUNK;
+        let mut chunks =
+            Vec::from_iter(self.shadow.0.keys().copied().filter(|chunk| wanted.contains(chunk)));
+        chunks.sort_unstable();
+        chunks.into_iter().map(|chunk| chunk * CHUNK..(chunk + 1) * CHUNK)
+    }
+
     /// Each address that was given a term, with what that term now puts there.
     pub(crate) fn stored_bytes(&self) -> impl Iterator<Item = (u64, u8)> {
         let origins = self.shadow.0.iter().flat_map(|(chunk, all)| (chunk * CHUNK..).zip(&**all));

@@ -1,8 +1,12 @@
 //! The part of a run's terms that a question is about.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::hash::Hash;
+
+use xxhash_rust::xxh3::Xxh3;
 
 use super::{Kind, Node, Path, Table, TableId, Term, Terms, Variable};
+use crate::ir::{Function, Shape};
 
 /// How many conditions are looked at for one question.
 const CONDITIONS: usize = 1 << 16;
@@ -17,6 +21,13 @@ pub(super) struct Slice {
     pub conditions: Vec<(Term, u64)>,
     /// Whether nothing was left out that a larger slice would have.
     pub whole: bool,
+}
+
+fn is_undefined(node: &Node) -> bool {
+    matches!(
+        node.kind,
+        Kind::Unknown | Kind::Apply(Shape { function: Function::Opaque | Function::Digest, .. })
+    )
 }
 
 impl Slice {
@@ -38,6 +49,45 @@ impl Slice {
         let roots: Vec<_> = slice.conditions.iter().map(|(term, _)| *term).collect();
         slice.extend(terms, roots, size);
         slice
+    }
+
+    /// Whether every node is defined, so that a model is a run.
+    pub fn is_exact(&self) -> bool {
+        self.whole && !self.nodes.values().any(is_undefined)
+    }
+
+    /// The slice with its secrets, and all that it does not define, fixed as they were in the run.
+    /// That it has no model shows nothing.
+    pub fn pinned(mut self) -> Self {
+        for node in self.nodes.values_mut() {
+            if is_undefined(node) || (matches!(node.kind, Kind::Variable(_)) && node.secret != 0) {
+                node.kind = Kind::Constant;
+            }
+        }
+        self.variables.retain(|(term, _)| self.nodes[term].kind != Kind::Constant);
+        self
+    }
+
+    /// Equal for slices that are the same question to the solver, but for the names of their variables.
+    pub fn digest(&self, term: Term, goal: &impl Hash) -> u128 {
+        let terms = Vec::from_iter(self.nodes.keys());
+        let mut hasher = Xxh3::new();
+        (terms.binary_search(&&term), goal).hash(&mut hasher);
+        for node in self.nodes.values() {
+            let known = node.known();
+            (known.min(), node.secret, node.public, node.range).hash(&mut hasher);
+            match node.kind {
+                Kind::Constant => 0.hash(&mut hasher),
+                Kind::Variable(_) | Kind::Unknown => 1.hash(&mut hasher),
+                kind => (2, kind, node.operands.map(|operand| terms.binary_search(&&operand).ok()))
+                    .hash(&mut hasher),
+            }
+        }
+        for (_, table) in &self.tables {
+            (table.first, table.stride).hash(&mut hasher);
+            table.entries.iter().for_each(|entry| terms.binary_search(&entry).hash(&mut hasher));
+        }
+        hasher.digest128()
     }
 
     fn extend(&mut self, terms: &Terms, roots: impl IntoIterator<Item = Term>, mut budget: usize) {

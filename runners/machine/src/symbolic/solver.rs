@@ -2,6 +2,7 @@
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 
+use rustc_hash::FxHashMap;
 use z3::ast::Bool;
 use z3::{Params, SatResult, StatisticsValue};
 
@@ -12,15 +13,22 @@ use crate::ir::Range;
 
 /// The sizes of the slices that are tried in turn, each with its limit in Z3's units of work.
 const EFFORTS: [(usize, u32); 3] = [(64, 1_000_000), (1500, 3_000_000), (20_000, 6_000_000)];
+/// The size of the slice that is tried first, without the path.
+const GLANCE: usize = 16;
+/// The efforts of a search for a path: in full, and with the rest of the run taken as it was.
+const SEARCHES: [(usize, u32); 2] = [(64, 500_000), (1000, 1_000_000)];
+const GUESSES: [(usize, u32); 2] = [(100, 100_000), (400, 200_000)];
 /// What any question costs, for making it.
 const LEAST_WORK: u64 = 5_000;
 const STACK_BYTES: usize = 256 << 20;
 
 /// What is wanted of a term, on the path to it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub enum Goal {
     /// Two runs with equal public inputs, in which it differs.
     Differs,
+    /// Likewise, for the bits in `mask` of the term, or of the term plus `reach`.
+    DiffersIn { mask: u64, reach: u64 },
     /// A run in which it has none of these values.
     Avoids(Vec<u64>),
     /// A run in which it lies in one of these ranges.
@@ -60,38 +68,105 @@ pub struct Solver {
     thread: Option<(Sender<Question>, Receiver<Reply>)>,
     budget: u64,
     spent: u64,
+    /// Whether the last few steps to a term ruled a goal out. A loop asks the same again and again.
+    glances: FxHashMap<u128, bool>,
 }
 
 impl Solver {
     /// Z3 does a few million units of work in a second.
     pub fn new(budget: u64) -> Self {
-        Self { thread: None, budget, spent: 0 }
+        Self { thread: None, budget, spent: 0, glances: FxHashMap::default() }
     }
 
     pub fn is_spent(&self) -> bool {
         self.spent >= self.budget
     }
 
+    pub fn spent(&self) -> u64 {
+        self.spent
+    }
+
+    /// Leaves it no more than this much work.
+    pub fn lower_budget(&mut self, left: u64) {
+        self.budget = self.budget.min(self.spent + left);
+    }
+
     pub fn solve(&mut self, terms: &Terms, path: Path, term: Term, goal: &Goal) -> Answer {
+        self.solve_with(&EFFORTS, terms, path, term, goal).0
+    }
+
+    /// Inputs that may meet a goal, and whether they are sure to; or `None` if there are none. It tries
+    /// less hard than [`Self::solve`], but also where the term comes from something that it cannot undo.
+    pub fn search(
+        &mut self,
+        terms: &Terms,
+        path: Path,
+        term: Term,
+        goal: &Goal,
+    ) -> Option<(Vec<Model>, bool)> {
+        match self.solve_with(&SEARCHES, terms, path, term, goal) {
+            (Answer::Impossible, _) => return None,
+            (Answer::Found(model), true) => return Some((vec![model], true)),
+            _ => {}
+        }
+        let mut models = Vec::new();
+        for (size, limit) in GUESSES.into_iter().filter(|_| term != Term::UNKNOWN) {
+            let slice = Slice::new(terms, path, term, size).pinned();
+            if !slice.variables.is_empty()
+                && let Answer::Found(model) =
+                    self.ask(Question { slice, term, goal: goal.clone(), limit })
+            {
+                models.push(model);
+            }
+        }
+        models.dedup();
+        Some((models, false))
+    }
+
+    /// The answer, and whether a model that it has is exact.
+    fn solve_with(
+        &mut self,
+        efforts: &[(usize, u32)],
+        terms: &Terms,
+        path: Path,
+        term: Term,
+        goal: &Goal,
+    ) -> (Answer, bool) {
+        if term == Term::UNKNOWN {
+            return (Answer::Unknown, false);
+        }
+        let slice = Slice::new(terms, Path::default(), term, GLANCE);
+        let digest = slice.digest(term, goal);
+        if !self.glances.contains_key(&digest) {
+            let answer =
+                self.ask(Question { slice, term, goal: goal.clone(), limit: efforts[0].1 });
+            self.glances.insert(digest, answer == Answer::Impossible);
+        }
+        if self.glances[&digest] {
+            return (Answer::Impossible, true);
+        }
         let mut best = Answer::Unknown;
-        for (size, limit) in EFFORTS {
-            if term == Term::UNKNOWN || self.is_spent() {
+        for (size, limit) in efforts.iter().copied() {
+            if self.is_spent() {
                 break;
             }
             let slice = Slice::new(terms, path, term, size);
-            let whole = slice.whole;
+            let (whole, exact) = (slice.whole, slice.is_exact());
             match self.ask(Question { slice, term, goal: goal.clone(), limit }) {
-                Answer::Impossible => return Answer::Impossible,
-                Answer::Found(model) if whole => return Answer::Found(model),
+                Answer::Impossible => return (Answer::Impossible, true),
+                Answer::Found(model) if whole => return (Answer::Found(model), exact),
                 Answer::Found(model) => best = Answer::Found(model),
-                Answer::Unknown if whole && limit == EFFORTS[0].1 => {}
+                Answer::Unknown if whole && limit == efforts[0].1 => {}
                 Answer::Unknown => break,
             }
         }
-        best
+        (best, false)
     }
 
     fn ask(&mut self, question: Question) -> Answer {
+        if self.is_spent() {
+            return Answer::Unknown;
+        }
         let (questions, answers) = self.thread.get_or_insert_with(|| {
             let ((ask, questions), (reply, answers)) = (channel(), channel());
             let serve = move || {
@@ -117,7 +192,7 @@ fn work_done(solver: &z3::Solver) -> u64 {
 }
 
 fn answer(Question { slice, term, goal, limit }: &Question) -> Reply {
-    let runs = if matches!(goal, Goal::Differs) { 2 } else { 1 };
+    let runs = if matches!(goal, Goal::Differs | Goal::DiffersIn { .. }) { 2 } else { 1 };
     let translation = Translation::new(slice, runs);
     let logic = if translation.uninterpreted { "QF_UFBV" } else { "QF_BV" };
     let solver = z3::Solver::new_for_logic(logic).unwrap_or_default();
@@ -131,6 +206,12 @@ fn answer(Question { slice, term, goal, limit }: &Question) -> Reply {
     };
     match goal {
         Goal::Differs => solver.assert(value.ne(fit(translation.get(*term, 1), 64))),
+        Goal::DiffersIn { mask, reach } => {
+            let seen = |run, by| {
+                fit(translation.get(*term, run), 64).bvadd(number(by, 64)).bvand(number(*mask, 64))
+            };
+            solver.assert(Bool::or(&[0, *reach].map(|by| seen(0, by).ne(seen(1, by)))));
+        }
         Goal::Avoids(values) => {
             values.iter().for_each(|avoided| solver.assert(value.ne(number(*avoided, 64))))
         }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use addr2line::Loader;
-use leak_check::{Frame, Location};
+use leak_check::{Allowance, Frame, LeakKind, Location, Scope};
 use object::{Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 
@@ -42,6 +42,15 @@ impl Chain {
     /// The innermost source line outside them.
     pub fn location(&self) -> Option<&Location> {
         self.own_frames().find_map(|frame| frame.location.as_ref())
+    }
+
+    /// Whether an allowance accepts a finding of this kind here.
+    pub fn is_accepted_by(&self, allowance: &Allowance, kind: LeakKind) -> bool {
+        allowance.kind == kind
+            && match allowance.scope {
+                Scope::Within => allowance.matches(self.subject()),
+                Scope::Under => self.frames.iter().any(|frame| allowance.matches(&frame.function)),
+            }
     }
 
     /// Whether it is part of raising a panic.
