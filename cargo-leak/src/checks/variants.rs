@@ -110,7 +110,7 @@ impl Variants {
 
     fn result<'a>(&self, variant: &'a Variant) -> &'a Joined {
         variant.result.get_or_init(|| {
-            let cpu = variant.cpu.clone().unwrap_or(CpuLevel::NATIVE);
+            let cpu = self.backend.level(variant.cpu.as_ref().unwrap_or(&CpuLevel::NATIVE));
             let checked = self.check_at(variant, &cpu);
             if variant.cpu.is_some() || !checked.asked_cpu {
                 return Joined { checked, cpus: cpu.to_string() };

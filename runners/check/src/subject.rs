@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Allowance, CpuLevel, Outcome};
+use crate::{Allowance, Baseline, CpuLevel, Outcome};
 
 /// What executes the instructions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +13,24 @@ pub enum Backend {
     #[default]
     Native,
     Unicorn,
+}
+
+impl Backend {
+    /// The level that this back end runs for the one that is asked for: Unicorn's own is `x86-64-v2`.
+    pub fn level(self, asked: &CpuLevel) -> CpuLevel {
+        let mut level = asked.clone();
+        if self == Self::Unicorn && level.baseline == Baseline::Native {
+            level.baseline = Baseline::V2;
+        }
+        level
+    }
+
+    /// A feature of a level that this back end cannot run.
+    pub fn lacks(self, level: &CpuLevel) -> Option<&'static str> {
+        let beyond = level.required().filter(|it| self == Self::Unicorn && it.since > Baseline::V2);
+        let emulated = ["xsave", "aes", "pclmulqdq", "lzcnt", "rdrand", "rdseed"];
+        beyond.map(|feature| feature.name).find(|name| !emulated.contains(name))
+    }
 }
 
 /// One annotated function in one build, at one CPU level.

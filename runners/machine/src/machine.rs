@@ -13,6 +13,7 @@ use crate::symbolic::Terms;
 use crate::x86::code::{Code, Index};
 use crate::x86::native::{Call, Jit, Mode};
 use crate::x86::state::X87_INITIAL;
+use crate::x86::unicorn::Unicorn;
 use crate::x86::{Flow, Instruction, System};
 
 /// Why the machine cannot go on by itself.
@@ -36,11 +37,15 @@ impl From<Fault> for Stop {
     }
 }
 
-/// An x86-64 machine on the native back end.
+/// An x86-64 machine.
 pub struct Machine {
     pub(crate) core: Core,
     code: Code,
     jit: Jit,
+    /// Only on that back end.
+    unicorn: Option<Box<Unicorn>>,
+    /// What Unicorn had against the last instruction that it refused.
+    objection: String,
     /// The instruction that ran last.
     last: Index,
     /// Whether compiled code may start at `pc`.
@@ -52,13 +57,15 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// A machine with no memory mapped. Only the first one alive in a process compiles code.
+    /// A machine on the native back end, with no memory mapped. Only the first one alive in a process compiles code.
     pub fn new() -> io::Result<Self> {
         let (core, code, jit) = (Core::new()?, Code::default(), Jit::default());
         let mut machine = Self {
             core,
             code,
             jit,
+            unicorn: None,
+            objection: String::new(),
             last: Index::MAX,
             at_head: true,
             resuming: false,
@@ -68,12 +75,13 @@ impl Machine {
         Ok(machine)
     }
 
-    /// Likewise, on the back end of choice.
-    pub fn with_backend(backend: Backend) -> io::Result<Self> {
-        match backend {
-            Backend::Native => Self::new(),
-            Backend::Unicorn => Err(io::Error::other("this build has no Unicorn back end")),
-        }
+    /// Chooses what runs the instructions from now on.
+    pub fn set_backend(&mut self, backend: Backend) -> io::Result<()> {
+        self.unicorn = match backend {
+            Backend::Native => None,
+            Backend::Unicorn => Some(Box::new(Unicorn::new()?)),
+        };
+        Ok(())
     }
 
     /// Clears the registers, calls, terms, events, journal and instruction count. Memory stays as it is.
@@ -102,6 +110,7 @@ impl Machine {
         self.code.all_flags = all_flags;
         self.marked.clear();
         self.core.cpu.forget_thunks();
+        self.unicorn.iter_mut().for_each(|unicorn| unicorn.forget_code());
         self.forget_compiled();
     }
 
@@ -393,6 +402,13 @@ impl Machine {
             {
                 return Err(Stop::Limit);
             }
+            _ if let Some(unicorn) = &mut self.unicorn => {
+                unicorn.execute(&mut self.core, index, instruction).map_err(|objection| {
+                    self.objection = objection;
+                    self.core.pc = instruction.address();
+                    Stop::Unsupported
+                })??;
+            }
             _ => self.core.execute(instruction)?,
         }
         if let Flow::System(what) = instruction.flow {
@@ -412,8 +428,9 @@ impl Machine {
 
     /// After [`Stop::Unsupported`], says why. It goes on from "it ...".
     pub fn refusal(&self) -> String {
-        let text = self.last_instruction().text();
-        format!("ran the instruction `{text}`, which is not supported")
+        let last = self.last_instruction();
+        let why = if last.flow == Flow::Unsupported { "is not supported" } else { &self.objection };
+        format!("ran the instruction `{}`, which {why}", last.text())
     }
 
     /// Moves past the instruction at `pc` without running it.
@@ -432,7 +449,8 @@ impl Machine {
             Tracking::Coloured => Mode::SecretOnly,
             Tracking::Symbolic => Mode::CleanOnly,
         };
-        (core.memory.is_direct() && !core.reports_all && !core.journal.is_open()).then_some(mode)
+        let interprets = core.reports_all || core.journal.is_open() || self.unicorn.is_some();
+        (core.memory.is_direct() && !interprets).then_some(mode)
     }
 
     /// Runs until an instruction has events, or the machine stops. The events are there whatever the result.

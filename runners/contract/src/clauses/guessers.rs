@@ -32,7 +32,7 @@ pub(crate) enum Detour {
 }
 
 /// A part of the CPU that guesses. One is made for each run.
-pub(crate) trait Guesser {
+pub(crate) trait Guesser: Send {
     /// Adds the wrong paths to take before going on.
     fn guess(&mut self, step: &Step, detours: &mut Vec<Detour>);
 

@@ -6,4 +6,8 @@ mod revizor;
 
 use leak_check::Backend;
 
-const BACKENDS: &[Backend] = &[Backend::Native];
+const BACKENDS: &[Backend] = &[
+    Backend::Native,
+    #[cfg(feature = "unicorn")]
+    Backend::Unicorn,
+];

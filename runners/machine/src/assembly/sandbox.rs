@@ -75,7 +75,8 @@ pub struct Sandbox {
 impl Sandbox {
     /// A sandbox with no program yet.
     pub fn new(backend: Backend) -> io::Result<Self> {
-        let mut machine = Machine::with_backend(backend)?;
+        let mut machine = Machine::new()?;
+        machine.set_backend(backend)?;
         machine.memory_mut().map(SANDBOX..SANDBOX + SANDBOX_BYTES, Rights::READ_WRITE, None)?;
         let identity = Identity::new(CpuLevel::new(Baseline::V2));
         Ok(Self { machine, faulty_page: FaultyPage::default(), identity, is_coloured: false })

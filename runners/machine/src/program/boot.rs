@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
-use leak_check::{Outcome, Subject};
+use leak_check::{Backend, Outcome, Subject};
 
 use super::system::START;
 use super::{Ending, Program, Start};
@@ -35,7 +35,11 @@ impl Program {
         subject: &Subject,
         work: impl FnOnce(&mut Self) -> R,
     ) -> Result<R, Box<Outcome>> {
-        let mut identity = Identity::new(subject.cpu.clone());
+        if let Some(feature) = subject.backend.lacks(&subject.cpu) {
+            let reason = format!("Unicorn cannot run {feature}, which {} has", subject.cpu);
+            return Err(Outcome::skipped(reason).into());
+        }
+        let mut identity = Identity::new(subject.backend.level(&subject.cpu));
         if let missing @ [_, ..] = &identity.missing()[..] {
             return Err(Outcome::skipped(format!(
                 "this CPU lacks {}, which {} has",
@@ -56,6 +60,8 @@ impl Program {
             outcome.notes.extend((!printed.is_empty()).then(|| format!("it printed: {printed}")));
             return Err(outcome.into());
         }
+        let chosen = program.machine.set_backend(subject.backend);
+        chosen.map_err(|error| Outcome::error(format!("the back end cannot start: {error}")))?;
         let result = work(&mut program);
         SPARE.set(Some(program));
         Ok(result)
@@ -72,10 +78,12 @@ impl Program {
             .filter(|spare| spare.stamp == stamp && spare.symbols.workspace() == subject.workspace);
         let (mut machine, symbols) = match spare {
             Some(spare) => (spare.machine, spare.symbols),
-            None => (Machine::with_backend(subject.backend)?, Symbols::new(&subject.workspace)),
+            None => (Machine::new()?, Symbols::new(&subject.workspace)),
         };
         machine.memory_mut().forget_snapshot();
         machine.memory_mut().unmap(LOWEST..WINDOW)?;
+        // Starting the process is no part of the check, and Unicorn would take seconds over it.
+        machine.set_backend(Backend::Native)?;
         machine.unmark();
         machine.reset(Tracking::Concrete);
         machine.set_limit(BOOT_LIMIT);

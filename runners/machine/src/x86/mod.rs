@@ -6,5 +6,7 @@ pub(crate) mod lift;
 pub(crate) mod native;
 pub mod state;
 mod strings;
+#[cfg_attr(not(feature = "unicorn"), path = "unicorn/absent.rs")]
+pub(crate) mod unicorn;
 
 pub use code::{Flow, Instruction, System, Transfer};

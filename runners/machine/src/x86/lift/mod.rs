@@ -15,7 +15,7 @@ mod vector;
 mod vector_moves;
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use iced_x86::{Instruction, OpKind, Register};
 pub(crate) use opaque::Opaque;

@@ -51,7 +51,7 @@ fn random_encoding(rng: &mut Rng) -> Vec<u8> {
 }
 
 /// Straight-line instructions by form, with any memory operand at `rbx`.
-fn forms(rng: &mut Rng) -> BTreeMap<Code, Vec<Instruction>> {
+pub fn forms(rng: &mut Rng) -> BTreeMap<Code, Vec<Instruction>> {
     let mut forms = BTreeMap::<Code, Vec<_>>::new();
     for _ in 0..1_500_000 {
         let mut instruction =
@@ -78,7 +78,7 @@ fn forms(rng: &mut Rng) -> BTreeMap<Code, Vec<Instruction>> {
 /// The registers, then the words of memory.
 type State = Vec<Word>;
 
-fn random_state(rng: &mut Rng) -> State {
+pub fn random_state(rng: &mut Rng) -> State {
     let mut last = 0;
     let mut value = |cell: Cell| {
         // Equal neighbours make comparisons come out both ways.
@@ -93,7 +93,7 @@ fn random_state(rng: &mut Rng) -> State {
     (0..X87 + DATA_WORDS as Cell).map(|cell| Word::plain(value(cell))).collect()
 }
 
-fn load(machine: &mut Machine, instruction: &Instruction) -> Option<Instruction> {
+pub fn load(machine: &mut Machine, instruction: &Instruction) -> Option<Instruction> {
     let mut encoder = Encoder::new(64);
     encoder.encode(instruction, TEXT).ok()?;
     let bytes = [encoder.take_buffer(), vec![0xcc]].concat();
@@ -103,7 +103,7 @@ fn load(machine: &mut Machine, instruction: &Instruction) -> Option<Instruction>
     Some(machine.instruction(TEXT).ok()?.decoded)
 }
 
-fn run(machine: &mut Machine, state: &State) -> Result<State, Stop> {
+pub fn run(machine: &mut Machine, state: &State) -> Result<State, Stop> {
     machine.reset(Tracking::Coloured);
     machine.write_bytes(DATA, &[0; 4096], Colours::NONE)?;
     let (registers, memory) = state.split_at(X87.into());
@@ -120,7 +120,7 @@ fn run(machine: &mut Machine, state: &State) -> Result<State, Stop> {
     Ok(after)
 }
 
-fn machine() -> Machine {
+pub fn machine() -> Machine {
     let mut machine = Machine::new().unwrap();
     machine.memory_mut().map(TEXT..TEXT + 4096, Rights(7), None).unwrap();
     machine.memory_mut().map(DATA..DATA + 4096, Rights::READ_WRITE, None).unwrap();
