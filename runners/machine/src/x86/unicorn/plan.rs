@@ -129,7 +129,7 @@ impl Plan {
         use Mnemonic::*;
         let decoded = &instruction.decoded;
         let is_hint = (instruction.flow == Flow::Next && instruction.ops.is_empty())
-            && !decoded.cpuid_features().iter().any(|it| *it == CpuidFeature::AVX);
+            && !decoded.cpuid_features().contains(&CpuidFeature::AVX);
         if is_hint
             || instruction.is_prefetch()
             || matches!(instruction.flow, Flow::System(_) | Flow::Illegal)
