@@ -32,8 +32,8 @@ use self::witness::Witness;
 use crate::Contract;
 
 /// The solver's budget for questions about secrets: while they decide the verdict, and once it is `violated`.
-const SOLVER_BUDGET: u64 = 150_000_000;
-const SOLVER_BUDGET_AFTER: u64 = 600_000;
+const SOLVER_BUDGET: u64 = 40_000_000;
+const SOLVER_BUDGET_AFTER: u64 = 300_000;
 /// How many instructions may run to find further sites once the check has failed.
 const WORK_AFTER: u64 = 3_000_000;
 /// After this many events of the first run, it is seen whether the function ends at all.
@@ -85,6 +85,12 @@ pub fn replay(subject: &Subject, contract: &Contract, witness: &serde_json::Valu
     }
 }
 
+/// A case that has been surveyed.
+struct Look {
+    case: Case,
+    survey: Survey,
+}
+
 struct Checker<'a> {
     runner: Runner<'a>,
     sites: Sites<'a>,
@@ -93,6 +99,7 @@ struct Checker<'a> {
     paths: Paths,
     coverage: Coverage,
     queue: VecDeque<Case>,
+    looks: VecDeque<Look>,
     /// A digest of each case that has been examined.
     tried: FxHashSet<u64>,
     /// The occurrences at which no two secrets differ, with their values.
@@ -126,6 +133,7 @@ impl<'a> Checker<'a> {
             paths: Paths::new(),
             coverage: Coverage::default(),
             queue: VecDeque::new(),
+            looks: VecDeque::new(),
             tried: FxHashSet::default(),
             cleared: FxHashSet::default(),
             doubts: Vec::new(),
@@ -190,15 +198,23 @@ impl<'a> Checker<'a> {
             || self.observes.is_some_and(|observes| observes != self.runner.program.observes())
     }
 
+    /// Works off the queues. Surveys come first: they are cheap, and save asking the solver for what they reach.
     fn drain(&mut self) {
-        while !self.is_over()
-            && let Some(case) = self.queue.pop_front()
-        {
-            self.examine(&case, false);
+        while !self.is_over() {
+            if let Some(case) = self.queue.pop_front() {
+                self.examine(&case, false);
+            } else if let Some(look) = self.looks.pop_front() {
+                self.look_closer(look);
+            } else {
+                return;
+            }
+        }
+        for Look { case, survey } in std::mem::take(&mut self.looks) {
+            self.pass_over(&case, survey);
         }
     }
 
-    /// Surveys a case, and looks closer at whatever that leaves open. A `whole` one is never given up.
+    /// Surveys a case, and queues a closer look at whatever that leaves open. A `whole` one is never given up.
     fn examine(&mut self, case: &Case, whole: bool) {
         let source =
             case.source.as_ref().map(|source| &source.input).filter(|input| **input != case.input);
@@ -227,20 +243,33 @@ impl<'a> Checker<'a> {
         if !survey.ran.is_discarded() {
             self.try_related(case, &survey);
         }
-        let is_steered = !survey.steering.is_empty();
-        if is_steered && !std::mem::replace(&mut self.has_sampled_publics, true) {
+        if !survey.steering.is_empty() && !std::mem::replace(&mut self.has_sampled_publics, true) {
             self.sample_publics(case, survey.ran.source.is_some());
         }
+        if is_cut_short {
+            self.paths.is_partial = true;
+            self.pass_over(case, survey);
+        } else if survey.is_novel {
+            self.looks.push_front(Look { case: case.clone(), survey });
+        } else {
+            self.looks.push_back(Look { case: case.clone(), survey });
+        }
+    }
+
+    fn look_closer(&mut self, Look { case, survey }: Look) {
+        let is_open = !survey.ran.is_discarded() && !self.open_sites(&survey.flagged).is_empty();
+        if is_open || (survey.is_fork() && (self.paths.wants(survey.is_novel) || !self.has_kept)) {
+            self.analyse(&case, survey.ran.length);
+        } else {
+            self.pass_over(&case, survey);
+        }
+    }
+
+    /// Notes what stays unknown of a case that gets no closer look.
+    fn pass_over(&mut self, case: &Case, survey: Survey) {
+        self.paths.is_partial |= survey.is_fork();
         let open =
             if survey.ran.is_discarded() { Vec::new() } else { self.open_sites(&survey.flagged) };
-        let is_fork = is_steered || survey.ran.is_discarded();
-        if !self.is_over()
-            && !is_cut_short
-            && (!open.is_empty() || (is_fork && (self.paths.has_budget() || !self.has_kept)))
-        {
-            return self.analyse(case, survey.ran.length);
-        }
-        self.paths.is_partial |= is_fork || is_cut_short;
         if survey.ran.source.is_some() {
             self.paths.unexamined.extend(survey.steering);
         }

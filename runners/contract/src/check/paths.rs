@@ -9,10 +9,10 @@ use super::analyse::{Analysis, Occurrence, inputs_of};
 use super::run::Case;
 use super::sites::SiteId;
 
-/// The solver's budget for finding paths. Half of it is kept for branches that have never gone the other way.
-const SOLVER_BUDGET: u64 = 8_000_000;
+/// The solver's budget for finding paths. Most of it is kept for branches that have never gone the other way.
+const SOLVER_BUDGET: u64 = 3_000_000;
 /// How many instructions may run with terms for it, likewise.
-const WORK: u64 = 8_000_000;
+const WORK: u64 = 4_000_000;
 /// How many paths are sought that have nothing new but their order: while all can still be had, and after.
 const REPEATS: [usize; 2] = [300, 32];
 /// A run with more choices than this has too many paths beside it to try them all.
@@ -20,13 +20,15 @@ const CHOICES: usize = 200;
 /// How often one access is steered onto secrets.
 const AIMS: u32 = 4;
 
-/// A point at which public values choose.
+/// A point at which an input chooses the path.
 #[derive(Default)]
 struct Fork {
     site: SiteId,
     taken: Vec<u64>,
     /// How many values had been taken when another was last sought.
     sought: usize,
+    /// Whether its other values are wanted. A secret's are the business of [`Checker::analyse`].
+    is_choice: bool,
     /// Whether it can take no other.
     is_closed: bool,
     is_released: bool,
@@ -71,17 +73,21 @@ impl Paths {
         self.solver.lower_budget(left);
     }
 
-    pub fn has_budget(&self) -> bool {
-        self.work < WORK && !self.solver.is_spent()
+    /// Whether the paths beside a run's are still sought.
+    pub fn wants(&self, is_novel: bool) -> bool {
+        self.work < WORK && !self.solver.is_spent() && (is_novel || self.may_repeat(0))
     }
 
     pub fn is_exhausted(&self) -> bool {
-        !self.is_partial && self.forks.values().all(|fork| fork.is_closed)
+        !self.is_partial && self.forks.values().all(|fork| fork.is_closed || !fork.is_choice)
     }
 
     /// The branches on declassified values that may have a side which is not ruled out.
     pub fn open_released(&self) -> impl Iterator<Item = SiteId> {
-        let open = self.forks.values().filter(|fork| fork.is_released && !fork.is_closed);
+        let open = self
+            .forks
+            .values()
+            .filter(|fork| fork.is_released && fork.is_choice && !fork.is_closed);
         open.map(|fork| fork.site).chain(self.unexamined.iter().copied())
     }
 
@@ -89,8 +95,8 @@ impl Paths {
         let limit = REPEATS[usize::from(self.is_partial)];
         choices <= CHOICES
             && self.repeats < limit
-            && self.work < WORK / 2
-            && self.solver.spent() < SOLVER_BUDGET / 2
+            && self.work < WORK / 4
+            && self.solver.spent() < SOLVER_BUDGET / 4
     }
 }
 
@@ -118,25 +124,22 @@ impl Checker<'_> {
             sight => sight.steers() && (at.event.word.public != 0 || is_discarded),
         };
         let mut choices = Vec::from_iter(analysis.occurrences.iter().filter(is_choice));
-        for at in &choices {
-            let is_released = self.runner.program.machine().terms().is_released(at.event.word.term);
-            let fork = self.paths.forks.entry(at.key).or_insert_with(|| Fork {
-                site: at.site,
-                is_released,
-                ..Fork::default()
-            });
+        for at in analysis.occurrences.iter().filter(|at| at.event.sight.steers()) {
+            let fork = self
+                .paths
+                .forks
+                .entry(at.key)
+                .or_insert_with(|| Fork { site: at.site, ..Fork::default() });
             if !fork.taken.contains(&at.event.word.value) {
                 fork.taken.push(at.event.word.value);
             }
-            fork.is_closed |=
-                fork.taken.len() == 2 && matches!(at.event.sight, Sight::Branch | Sight::Trap);
-        }
-        for at in analysis
-            .occurrences
-            .iter()
-            .filter(|at| at.event.sight == Sight::Assumption && at.event.word.value == 1)
-        {
-            self.paths.forks.entry(at.key).or_default().is_closed = true;
+            fork.is_choice |= is_choice(&at);
+            fork.is_released |=
+                self.runner.program.machine().terms().is_released(at.event.word.term);
+            fork.is_closed |= match at.event.sight {
+                Sight::Branch | Sight::Trap => fork.taken.len() == 2,
+                sight => sight == Sight::Assumption && at.event.word.value == 1,
+            };
         }
         choices.iter().filter(|at| !at.targets.is_empty()).for_each(|at| self.aim(case, at));
         choices.sort_by_key(|at| (self.coverage.variety(at.site) > 1, at.round));

@@ -63,6 +63,15 @@ pub(super) struct Survey {
     pub steering: Vec<SiteId>,
     /// How many events steered or were flagged.
     pub events: u64,
+    /// Whether a branch went a way that it had not gone before.
+    pub is_novel: bool,
+}
+
+impl Survey {
+    /// Whether there may be other paths beside this run's.
+    pub fn is_fork(&self) -> bool {
+        !self.steering.is_empty() || self.ran.is_discarded()
+    }
 }
 
 impl Checker<'_> {
@@ -78,6 +87,7 @@ impl Checker<'_> {
         let Self { runner, sites, coverage, .. } = self;
         let (mut flagged, mut steering, mut events) = (Vec::new(), Vec::new(), 0);
         let [mut rounds, mut flags, mut choices] = <[Rounds; 3]>::default();
+        let covered = coverage.rounds.len();
         let manner = Manner { tracking: Tracking::Coloured, ..manner };
         let ran = runner.run(case, manner, |program, event, guesses| {
             let steers = event.sight.steers() && event.word.colours().any();
@@ -113,6 +123,6 @@ impl Checker<'_> {
         if ran.ending != Some(Ending::Discarded) {
             self.read_secret |= self.runner.program.has_read_secret();
         }
-        Survey { ran, flagged, steering, events }
+        Survey { ran, flagged, steering, events, is_novel: self.coverage.rounds.len() > covered }
     }
 }

@@ -1,6 +1,7 @@
 //! The IR read as terms: how each coloured value follows from the inputs, and what a path requires of them.
 
 mod path;
+mod probe;
 mod reseat;
 mod shadow;
 mod simplify;

@@ -51,6 +51,40 @@ impl Slice {
         slice
     }
 
+    pub fn table(&self, id: TableId) -> &Table {
+        &self.tables.iter().find(|(known, _)| *known == id).expect("a slice has its tables").1
+    }
+
+    /// About how many gates a circuit for one run has.
+    pub fn gates(&self) -> u64 {
+        let bits = |term: Term| match &self.nodes[&term] {
+            Node { kind: Kind::Constant, value, .. } => {
+                u64::from(value.count_ones().min(value.wrapping_neg().count_ones()))
+            }
+            node => u64::from(64 - node.range.high.leading_zeros()),
+        };
+        let gates = |node: &Node| {
+            let width = u64::from(64 - node.range.high.leading_zeros());
+            match node.kind {
+                Kind::Apply(shape) => match shape.function {
+                    Function::Mul => bits(node.operands[0]).min(bits(node.operands[1])) * width / 2,
+                    Function::MulHigh | Function::MulHighSigned => {
+                        bits(node.operands[0]).min(bits(node.operands[1])) * u64::from(shape.width)
+                    }
+                    Function::Quotient | Function::Remainder => 2 * u64::from(shape.width).pow(2),
+                    Function::Move
+                    | Function::Extract
+                    | Function::Deposit
+                    | Function::SignExtend => 1,
+                    _ => shape.width.into(),
+                },
+                Kind::Lookup(id) => self.table(id).entries.len() as u64 * width / 2,
+                _ => 1,
+            }
+        };
+        self.nodes.values().map(gates).sum()
+    }
+
     /// Whether every node is defined, so that a model is a run.
     pub fn is_exact(&self) -> bool {
         self.whole && !self.nodes.values().any(is_undefined)

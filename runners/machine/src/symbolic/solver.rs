@@ -6,20 +6,24 @@ use rustc_hash::FxHashMap;
 use z3::ast::Bool;
 use z3::{Params, SatResult, StatisticsValue};
 
+use super::probe::probe;
 use super::slice::Slice;
 use super::translate::{Translation, fit, number};
 use super::{Path, Term, Terms, Variable};
 use crate::ir::Range;
 
 /// The sizes of the slices that are tried in turn, each with its limit in Z3's units of work.
-const EFFORTS: [(usize, u32); 3] = [(64, 1_000_000), (1500, 3_000_000), (20_000, 6_000_000)];
+const EFFORTS: [(usize, u32); 3] = [(64, 500_000), (1500, 3_000_000), (20_000, 8_000_000)];
 /// The size of the slice that is tried first, without the path.
 const GLANCE: usize = 16;
+const GLANCE_LIMIT: u32 = 50_000;
 /// The efforts of a search for a path: in full, and with the rest of the run taken as it was.
-const SEARCHES: [(usize, u32); 2] = [(64, 500_000), (1000, 1_000_000)];
+const SEARCHES: [(usize, u32); 2] = [(64, 300_000), (1000, 600_000)];
 const GUESSES: [(usize, u32); 2] = [(100, 100_000), (400, 200_000)];
-/// What any question costs, for making it.
-const LEAST_WORK: u64 = 5_000;
+/// What it costs to put any question to Z3, to probe a slice, and to build a gate.
+const LEAST_WORK: u64 = 1_000;
+const PROBE_WORK: u64 = 100;
+const GATE_WORK: u64 = 8;
 const STACK_BYTES: usize = 256 << 20;
 
 /// What is wanted of a term, on the path to it.
@@ -33,6 +37,12 @@ pub enum Goal {
     Avoids(Vec<u64>),
     /// A run in which it lies in one of these ranges.
     Within(Vec<Range>),
+}
+
+impl Goal {
+    pub(super) fn has_two_runs(&self) -> bool {
+        matches!(self, Self::Differs | Self::DiffersIn { .. })
+    }
 }
 
 /// Values for variables. Those that are not listed keep theirs.
@@ -73,7 +83,7 @@ pub struct Solver {
 }
 
 impl Solver {
-    /// Z3 does a few million units of work in a second.
+    /// Z3 does about a million units of work in a second.
     pub fn new(budget: u64) -> Self {
         Self { thread: None, budget, spent: 0, glances: FxHashMap::default() }
     }
@@ -139,7 +149,7 @@ impl Solver {
         let digest = slice.digest(term, goal);
         if !self.glances.contains_key(&digest) {
             let answer =
-                self.ask(Question { slice, term, goal: goal.clone(), limit: efforts[0].1 });
+                self.ask(Question { slice, term, goal: goal.clone(), limit: GLANCE_LIMIT });
             self.glances.insert(digest, answer == Answer::Impossible);
         }
         if self.glances[&digest] {
@@ -156,7 +166,7 @@ impl Solver {
                 Answer::Impossible => return (Answer::Impossible, true),
                 Answer::Found(model) if whole => return (Answer::Found(model), exact),
                 Answer::Found(model) => best = Answer::Found(model),
-                Answer::Unknown if whole && limit == efforts[0].1 => {}
+                Answer::Unknown if limit == efforts[0].1 => {}
                 Answer::Unknown => break,
             }
         }
@@ -167,6 +177,15 @@ impl Solver {
         if self.is_spent() {
             return Answer::Unknown;
         }
+        let Question { slice, term, goal, limit } = &question;
+        let probed = probe(slice, *term, goal);
+        self.spent += PROBE_WORK + slice.nodes.len() as u64;
+        // Z3 does not count the making of gates, which is most of the work on wide arithmetic.
+        let building = slice.gates() * if goal.has_two_runs() { 2 * GATE_WORK } else { GATE_WORK };
+        if probed != Answer::Unknown || building > u64::from(*limit) {
+            return probed;
+        }
+        self.spent += building;
         let (questions, answers) = self.thread.get_or_insert_with(|| {
             let ((ask, questions), (reply, answers)) = (channel(), channel());
             let serve = move || {
@@ -192,10 +211,10 @@ fn work_done(solver: &z3::Solver) -> u64 {
 }
 
 fn answer(Question { slice, term, goal, limit }: &Question) -> Reply {
-    let runs = if matches!(goal, Goal::Differs | Goal::DiffersIn { .. }) { 2 } else { 1 };
+    let runs = if goal.has_two_runs() { 2 } else { 1 };
     let translation = Translation::new(slice, runs);
-    let logic = if translation.uninterpreted { "QF_UFBV" } else { "QF_BV" };
-    let solver = z3::Solver::new_for_logic(logic).unwrap_or_default();
+    // The tactic for the logic spends longer on rewriting than it saves.
+    let solver = z3::Tactic::new("smt").solver();
     let mut parameters = Params::new();
     parameters.set_u32("rlimit", *limit);
     solver.set_params(&parameters);
@@ -233,5 +252,5 @@ fn answer(Question { slice, term, goal, limit }: &Question) -> Reply {
         }
         _ => Answer::Unknown,
     };
-    (answer, work_done(&solver).saturating_sub(before) + 20 * slice.nodes.len() as u64)
+    (answer, work_done(&solver).saturating_sub(before))
 }

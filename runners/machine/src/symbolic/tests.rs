@@ -145,3 +145,34 @@ fn the_solver_finds_one_secret_in_many() {
         .map(|run| (run[0].1 as u32).wrapping_mul(0x9e37_79b1) == 0xdead_beef);
     assert_ne!(hits[0], hits[1]);
 }
+
+#[test]
+fn probing_never_rules_out_what_an_input_does() {
+    let mut rng = fastrand::Rng::with_seed(8);
+    let mut proofs = 0;
+    for _ in 0..5_000 {
+        let mut terms = Terms::default();
+        let mut words = Vec::from_iter(
+            [0, 8].map(|offset| variable(&mut terms, offset, rng.u64(..6), Range::new(0, 5))),
+        );
+        for _ in 0..4 {
+            let shape = shape(FUNCTIONS[rng.usize(..FUNCTIONS.len())], &mut rng);
+            let operands = [(); 3].map(|()| words[rng.usize(..words.len())]);
+            words.push(apply(&mut terms, shape, operands));
+        }
+        let Some(goal) = words.pop().filter(|word| word.secret != 0) else { continue };
+        let values = Vec::from_iter(
+            (0..36).map(|input| value_of(&terms, goal.term, &[input / 6, input % 6])),
+        );
+        let slice = slice::Slice::new(&terms, terms.path(), goal.term, 100);
+        for (wanted, is_met) in [
+            (Goal::Differs, values.iter().any(|value| *value != values[0])),
+            (Goal::Avoids(vec![0, 1]), values.iter().any(|value| *value > 1)),
+        ] {
+            let answer = probe::probe(&slice, goal.term, &wanted);
+            assert_ne!(answer == Answer::Impossible, is_met || answer == Answer::Unknown);
+            proofs += usize::from(answer == Answer::Impossible);
+        }
+    }
+    assert!(proofs > 500, "{proofs}");
+}

@@ -12,8 +12,6 @@ pub(super) struct Translation {
     /// Each term in the first run, and in the second where it may differ.
     runs: [FxHashMap<Term, BV>; 2],
     pub facts: Vec<Bool>,
-    /// Whether an uninterpreted function is used.
-    pub uninterpreted: bool,
 }
 
 pub(super) fn number(value: u64, width: u8) -> BV {
@@ -39,8 +37,7 @@ fn is_set(vector: &BV, position: u32) -> Bool {
 
 impl Translation {
     pub fn new(slice: &Slice, runs: usize) -> Self {
-        let mut translation =
-            Self { runs: Default::default(), facts: Vec::new(), uninterpreted: false };
+        let mut translation = Self { runs: Default::default(), facts: Vec::new() };
         for run in 0..runs {
             for (term, node) in slice.nodes.iter().filter(|(_, node)| run == 0 || node.secret != 0)
             {
@@ -67,17 +64,9 @@ impl Translation {
             Kind::Apply(shape) => {
                 let widths = shape.operand_widths();
                 let operands = [0, 1, 2].map(|n| fit(self.get(node.operands[n], run), widths[n]));
-                self.uninterpreted |= matches!(shape.function, Function::Digest | Function::Opaque);
                 apply(shape, operands)
             }
-            Kind::Lookup(id) => {
-                let (_, table) = slice
-                    .tables
-                    .iter()
-                    .find(|(known, _)| *known == id)
-                    .expect("a slice has its tables");
-                self.look_up(table, node.operands[0], width, run)
-            }
+            Kind::Lookup(id) => self.look_up(slice.table(id), node.operands[0], width, run),
             Kind::Variable(_) | Kind::Unknown => {
                 let (free, known) = (BV::fresh_const("v", width.into()), node.known());
                 let fixed = number(!known.unknown, width);

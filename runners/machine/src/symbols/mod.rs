@@ -20,6 +20,8 @@ use crate::program::Place;
 
 /// How far past its entry an address still counts as in an imported function.
 const IMPORT_BYTES: u64 = 4096;
+/// The tool's own functions start so. They are left out of call chains.
+const MARKERS: &str = "leak_test::";
 
 /// A call chain, innermost first, with inlined functions.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -174,8 +176,18 @@ impl Symbols {
                 let frames = self.look_up(memory, address);
                 self.known.insert(address, frames);
             }
-            chain.frames.extend_from_slice(&self.known[&address].frames);
-            chain.own.extend_from_slice(&self.known[&address].own);
+            let Chain { frames, own } = &self.known[&address];
+            for (frame, own) in frames.iter().zip(own) {
+                match chain.frames.last_mut() {
+                    Some(inner) if frame.function.starts_with(MARKERS) => {
+                        inner.inlined &= frame.inlined
+                    }
+                    _ => {
+                        chain.frames.push(frame.clone());
+                        chain.own.push(*own);
+                    }
+                }
+            }
         }
         chain
     }
@@ -209,7 +221,7 @@ impl Symbols {
             let standard = located
                 .as_ref()
                 .map_or_else(|| names::is_standard(&function), |(_, standard)| *standard);
-            chain.own.push(!system && !standard && !function.starts_with("leak_test::"));
+            chain.own.push(!system && !standard && !function.starts_with(MARKERS));
             chain.frames.push(Frame {
                 function,
                 location: located.map(|(location, _)| location),
