@@ -1,7 +1,8 @@
 //! Side-channel checks. `cargo leak test` runs them, and so does `cargo test`.
 
 /// The tool chooses the arguments, and fails the check if a secret steers a branch, an address or
-/// a division. Call your own code here. To see a failure, try `tag.iter().eq(&guess) as u8`.
+/// a division. Call your own code here. To see a failure, make the loop `break` once `difference`
+/// is not zero.
 #[leak_test::contract]
 fn compare(#[secret] tag: [u8; 16], guess: [u8; 16]) -> u8 {
     let mut difference = 0;

@@ -8,7 +8,7 @@ use std::hint::black_box;
 
 #[leak_test::contract]
 fn look(#[secret] s: u8, #[secret] t: u8) -> u8 {
-    let first = black_box(&[1; 256])[usize::from(s)];
+    let first = black_box(black_box(&[1; 256])[usize::from(s)]);
     let second = t;
     first ^ second
 }
@@ -37,7 +37,11 @@ fn only_new_findings_fail() {
     fixture.cargo("test --lib").exits(0).says("1 passed");
     fixture.write(FILE, &accepted);
 
-    fixture.edit("src/lib.rs", "second = t", "second = black_box(&[2; 256])[usize::from(t)]");
+    fixture.edit(
+        "src/lib.rs",
+        "second = t",
+        "second = black_box(black_box(&[2; 256])[usize::from(t)])",
+    );
     fixture.leak("test").exits(101).says("+    { subject = \"gated::look\"").says("[2; 256]");
     fixture.cargo("test --lib").exits(101);
 

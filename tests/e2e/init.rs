@@ -20,11 +20,7 @@ fn the_example_passes_and_its_suggested_leak_fails() {
     assert!(manifest.contains("  # A comment.\n\n[dev-dependencies]\nleak-test = { path"));
     fixture.leak("test").exits(0).says("initialised::leak::compare::constant-time ... ok");
 
-    fixture.edit(
-        "tests/leak.rs",
-        "    difference\n",
-        "    tag.iter().eq(&guess) as u8 ^ difference\n",
-    );
+    fixture.edit("tests/leak.rs", "a ^ b;", "a ^ b; if difference != 0 { break }");
     let example = fixture.read("tests/leak.rs");
     fixture.leak("init").exits(0).says("Kept tests/leak.rs");
     assert_eq!([fixture.read("Cargo.toml"), fixture.read("tests/leak.rs")], [manifest, example]);

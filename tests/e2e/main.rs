@@ -2,4 +2,13 @@
 
 #![cfg(all(target_arch = "x86_64", target_os = "linux"))]
 
+mod bad_days;
+mod baseline;
 mod config;
+mod harnesses;
+mod init;
+mod install;
+mod outputs;
+mod replay;
+mod select;
+mod settings;

@@ -51,7 +51,14 @@ impl Sources {
     }
 
     pub fn finding(&mut self, finding: leak_check::Finding) -> Finding {
-        let frames = finding.frames.into_iter().map(|frame| Frame {
+        let mut frames = finding.frames;
+        // The markers' own frames say nothing to the user.
+        frames.dedup_by(|outer, inner| {
+            let ours = outer.function.starts_with("leak_test::");
+            inner.inlined &= !ours || outer.inlined;
+            ours
+        });
+        let frames = frames.into_iter().map(|frame| Frame {
             site: self.site(frame.location.as_ref(), None),
             function: frame.function,
             inlined: frame.inlined,
