@@ -28,6 +28,7 @@ soak: setup-tests
 
 bench: setup
 	@.ci/setup/valgrind
+	@.ci/setup/revizor
 	cargo build --release --locked
 	CARGO_LEAK="$(RELEASE)" cargo bench --locked --profile dev --package leak-e2e
 

@@ -12,3 +12,4 @@ mod outputs;
 mod replay;
 mod select;
 mod settings;
+mod trace;
