@@ -164,6 +164,14 @@ impl Contract {
         self.speculate.iter().any(|clause| clause.meaning.speculates())
     }
 
+    /// Whether a wrong path may read a flag that the code as written overwrites unread.
+    pub fn needs_all_flags(&self) -> bool {
+        self.speculate.iter().any(|Clause { meaning, .. }| {
+            meaning.on_fault.is_some()
+                || meaning.guesser.is_some_and(|new| !new().follows_the_code())
+        })
+    }
+
     /// Whether any clause is about this exception.
     pub fn expects(&self, exception: Exception) -> bool {
         let mut rules = self.speculate.iter().filter_map(|clause| clause.meaning.on_fault);

@@ -88,7 +88,7 @@ pub(super) struct Runner<'a> {
 impl<'a> Runner<'a> {
     pub fn new(program: &'a mut Program, contract: &'a Contract) -> Self {
         program.machine_mut().set_sights(contract.sights());
-        program.machine_mut().compute_all_flags(contract.speculates());
+        program.machine_mut().compute_all_flags(contract.needs_all_flags());
         let sequential = Contract::named(Contract::DEFAULT).expect("it is built in");
         Self {
             program,

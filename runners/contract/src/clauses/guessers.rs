@@ -40,6 +40,12 @@ pub(crate) trait Guesser: Send {
         false
     }
 
+    /// Whether its paths start only where the instruction could really have gone. Flags that the
+    /// code as written never reads can then be left out.
+    fn follows_the_code(&self) -> bool {
+        false
+    }
+
     /// Forgets what the last run taught it.
     fn reset(&mut self) {}
 }
@@ -52,6 +58,10 @@ impl Guesser for Conditional {
         if let Flow::Branch { target, .. } = step.flow {
             detours.push(Detour::To(if step.next == target { step.end } else { target }));
         }
+    }
+
+    fn follows_the_code(&self) -> bool {
+        true
     }
 }
 
@@ -66,6 +76,10 @@ impl Guesser for Bypass {
     }
 
     fn watches_stores(&self) -> bool {
+        true
+    }
+
+    fn follows_the_code(&self) -> bool {
         true
     }
 }

@@ -134,7 +134,7 @@ impl Speculator {
 
     /// Runs from the machine's present state until the world ends the real path.
     ///
-    /// If the contract speculates, the machine must compute all flags: see [`Machine::forget_code`].
+    /// First give [`Machine::compute_all_flags`] what [`Contract::needs_all_flags`] says.
     pub fn run<W: World>(&mut self, world: &mut W) -> Result<(), W::Error> {
         self.guessers.iter_mut().for_each(|(_, guesser)| guesser.reset());
         self.detours.clear();

@@ -74,7 +74,8 @@ impl Default for Limits {
 
 /// Gives traces, one input after another, without allocating for each.
 pub struct Tracer {
-    /// It has the faulty page's rights, and after a run the final registers and memory.
+    /// It has the faulty page's rights, and after a run the final registers and memory. The
+    /// flags are only kept for a run that reaches its exit.
     pub sandbox: Sandbox,
     pub limits: Limits,
     contract: Contract,
@@ -98,6 +99,16 @@ impl Tracer {
     /// Changes the contract, and keeps the program.
     pub fn set_contract(&mut self, contract: &Contract) {
         (self.contract, self.speculator) = (contract.clone(), Speculator::new(contract));
+        self.choose_flags();
+    }
+
+    /// Most flags are overwritten unread, and leaving them out saves most of the work.
+    fn choose_flags(&mut self) {
+        // A fault leaves for its handler, and the run for its exit, where no jump shows it.
+        let leaves =
+            |it: &Assembly| it.fault_handler.is_some() || it.code.len() as u64 > it.exit + 1;
+        let all = self.contract.needs_all_flags() || self.assembly.as_ref().is_some_and(leaves);
+        self.sandbox.machine.compute_all_flags(all);
     }
 
     /// Puts a program in place of the last one.
@@ -105,6 +116,7 @@ impl Tracer {
         self.assembly = None;
         self.sandbox.load(assembly)?;
         self.assembly = Some(assembly.clone());
+        self.choose_flags();
         Ok(())
     }
 

@@ -80,6 +80,14 @@ fn a_jump_call_or_return_falls_through() {
 }
 
 #[test]
+fn a_wrong_path_reads_flags_that_the_real_one_overwrites() {
+    let lines = ["cmp al, 1", "jmp 1f", "setc al", "mov al, [r14 + rax]", "1: xor eax, eax"];
+    assert_eq!(Case::new(&lines).brief("memory-sls"), "L1001");
+    let lines = ["cmp al, 1", "jnz 1f", "setc al", "mov al, [r14 + rax]", "1: xor eax, eax"];
+    assert_eq!(Case::new(&lines).brief("memory-cond"), "L1001");
+}
+
+#[test]
 fn a_wrong_path_leaves_no_mark() {
     let wrong = [
         "mov qword ptr [r14], 1; mov [rip], rax",

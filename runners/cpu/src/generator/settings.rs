@@ -66,6 +66,10 @@ const BLOCKED: &str = "addps addss addpd addsd subps subss subpd subsd mulps mul
     divps divss divpd divsd sqrtps sqrtss sqrtpd sqrtsd rsqrtps rsqrtss rcpps rcpss addsubps addsubpd \
     haddps haddpd hsubps hsubpd dpps dppd lfence mfence sfence clflush clflushopt";
 
+/// The Unicorn back end refuses these, for all operands or some.
+const WRONG_IN_UNICORN: &str =
+    "phaddw phaddsw phaddd phsubw phsubsw phsubd pcmpestri pcmpestrm pcmpistri pcmpistrm";
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -90,7 +94,9 @@ impl Settings {
     /// Settings that keep to what both back ends run: `x86-64-v2`, without MMX.
     pub fn portable() -> Self {
         let blocked_registers = (0..8).map(|number| format!("mm{number}")).collect();
-        Self { categories: Category::portable(), blocked_registers, ..Self::default() }
+        let blocked =
+            BLOCKED.split(' ').chain(WRONG_IN_UNICORN.split(' ')).map(String::from).collect();
+        Self { categories: Category::portable(), blocked, blocked_registers, ..Self::default() }
     }
 
     pub(super) fn validate(&self) -> Result<(), BadSettings> {

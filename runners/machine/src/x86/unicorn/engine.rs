@@ -6,6 +6,7 @@
 use std::io;
 use std::ptr::NonNull;
 
+use iced_x86::Mnemonic::{Cmppd, Cmpps, Cmpsd, Cmpss};
 use rustc_hash::FxHashMap;
 use unicorn_engine::{
     Arch, Context, HookType, MemType, Mode, Prot, RegisterX86, TlbEntry, TlbType, Unicorn,
@@ -183,7 +184,15 @@ impl Engine {
         }
         let (start, length) = (instruction.address(), instruction.decoded.len() as u64);
         let bytes = memory.bytes(Plane::Data, start, length).ok_or(uc_error::FETCH_UNMAPPED)?;
-        let places = self.unicorn.get_data_mut().code.places(start, bytes);
+        let mut bytes = bytes.to_vec();
+        // CPUs ignore the upper bits of a comparison's kind, and Unicorn rejects them.
+        let compares = matches!(instruction.decoded.mnemonic(), Cmpps | Cmppd | Cmpss | Cmpsd);
+        if let Some(kind) =
+            bytes.last_mut().filter(|_| compares && !instruction.decoded.is_string_instruction())
+        {
+            *kind &= 7;
+        }
+        let places = self.unicorn.get_data_mut().code.places(start, &bytes);
         write(&mut self.unicorn, places)
     }
 

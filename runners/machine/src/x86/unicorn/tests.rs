@@ -13,16 +13,12 @@ use crate::x86::lift::tests::{forms, load, machine, random_state, run};
 /// Whether Unicorn gets a form wrong for some operands, and is then refused.
 fn is_flawed(code: Code) -> bool {
     use iced_x86::Mnemonic::*;
-    // It lacks the second encoding of `test`, and rejects the reserved bits of a comparison's kind.
+    // It lacks the second encoding of `test`.
     let is_odd = format!("{code:?}").ends_with("r1") && code.mnemonic() == Test;
-    let compares = matches!(code.mnemonic(), Cmpps | Cmppd | Cmpss | Cmpsd);
     // With one register as both operands, it overwrites a source before reading it.
     let is_horizontal =
         matches!(code.mnemonic(), Phaddw | Phaddsw | Phaddd | Phsubw | Phsubsw | Phsubd);
-    is_odd
-        || compares
-        || is_horizontal
-        || matches!(code.mnemonic(), Pcmpistri | Pcmpistrm | Dpps | Dppd)
+    is_odd || is_horizontal || matches!(code.mnemonic(), Pcmpistri | Pcmpistrm | Dpps | Dppd)
 }
 
 #[test]
