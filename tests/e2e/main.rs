@@ -2,6 +2,7 @@
 
 #![cfg(all(target_arch = "x86_64", target_os = "linux"))]
 
+mod backends;
 mod bad_days;
 mod baseline;
 mod config;

@@ -148,6 +148,7 @@ impl Machine {
         self.core.tracking
     }
 
+    #[inline]
     pub fn pc(&self) -> u64 {
         self.core.pc
     }
@@ -255,6 +256,7 @@ impl Machine {
     }
 
     /// The calls that have not returned, outermost first.
+    #[inline]
     pub fn calls(&self) -> &[Call] {
         self.core.cpu.calls()
     }
@@ -281,6 +283,7 @@ impl Machine {
     }
 
     /// The events of the last call to [`Self::step`] or [`Self::run`], which are all of one instruction.
+    #[inline]
     pub fn events(&self) -> &[Event] {
         &self.core.events
     }
@@ -298,12 +301,14 @@ impl Machine {
         }
     }
 
+    #[inline]
     pub fn instruction(&mut self, address: u64) -> Result<&Instruction, Fault> {
         let index = self.code.after(self.last, &self.core.memory, address)?;
         Ok(self.code.get(index))
     }
 
     /// The instruction that [`Self::step`] or [`Self::run`] last interpreted.
+    #[inline]
     pub fn last_instruction(&self) -> &Instruction {
         self.code.get(self.last)
     }
@@ -356,10 +361,12 @@ impl Machine {
     }
 
     /// Empties the log of stores, and says whether to keep one. No compiled code runs while one is kept.
+    #[inline]
     pub fn keep_journal(&mut self, keep: bool) {
         self.core.journal.restart(keep);
     }
 
+    #[inline]
     pub fn mark(&self) -> Mark {
         self.core.journal.mark()
     }

@@ -23,6 +23,7 @@ impl Machine {
         memory.is_restricted(address, 64) && memory.restrict(None).is_some()
     }
 
+    #[inline]
     pub fn keeps_journal(&self) -> bool {
         self.core.journal.is_open()
     }

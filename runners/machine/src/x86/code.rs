@@ -100,16 +100,19 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    #[inline]
     pub fn address(&self) -> u64 {
         self.decoded.ip()
     }
 
     /// The address just past it.
+    #[inline]
     pub fn end(&self) -> u64 {
         self.decoded.next_ip()
     }
 
     /// Whether no wrong path gets past it.
+    #[inline]
     pub fn is_fence(&self) -> bool {
         matches!(self.decoded.mnemonic(), Mnemonic::Lfence | Mnemonic::Mfence)
     }

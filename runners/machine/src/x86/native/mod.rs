@@ -218,6 +218,7 @@ impl Cpu {
     }
 
     /// The calls that have not returned, outermost first.
+    #[inline]
     pub fn calls(&self) -> &[Call] {
         let length =
             self.calls_top.saturating_sub(self.address(CALLS)) as usize / size_of::<Call>();
