@@ -13,4 +13,5 @@ mod outputs;
 mod replay;
 mod select;
 mod settings;
+mod tiny;
 mod trace;

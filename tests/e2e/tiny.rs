@@ -7,9 +7,18 @@ use std::fs;
 use leak_e2e::{Fixture, difference};
 use regex_lite::Regex;
 
-/// What varies with the machine, and what stands for it.
+/// What varies with the link, the CPU or the solver's choice of witness, and what stands for it.
 const VARYING: &[(&str, &str)] = &[
-    (r"rustc \d+\.\d+\.\d+\S*?;", "rustc VERSION;"),
+    (r"rustc \d[^;]*", "rustc VERSION"),
+    (r"(library/\S+\.rs):\d+", "$1"),
+    (r"(the instruction is `(?:rep )?\w+) [^`]*`", "$1 …`"),
+    (r"(?m)(note: (?:first run:|second run:|both runs:|with) +\S+ =) .*$", "$1 …"),
+    (r"\d+ bytes? apart", "… bytes apart"),
+    (r"\d+ inputs? did not", "… inputs did not"),
+    (
+        r"(?m)(\^) [^^\n]* in the first run, .* in the second$",
+        "$1 … in the first run, … in the second",
+    ),
     (r"(?m)^to see where the two runs part: .*$", ""),
 ];
 
