@@ -52,6 +52,8 @@ pub struct Machine {
     at_head: bool,
     /// Whether the breakpoint at `pc` has been reported.
     resuming: bool,
+    /// Whether all that has a colour is interpreted.
+    is_exact: bool,
     /// The instructions that are watched or have a breakpoint.
     marked: Vec<Index>,
 }
@@ -69,6 +71,7 @@ impl Machine {
             last: Index::MAX,
             at_head: true,
             resuming: false,
+            is_exact: false,
             marked: Vec::new(),
         };
         machine.reset(Tracking::Concrete);
@@ -100,7 +103,12 @@ impl Machine {
         core.journal.restart(false);
         (core.tracking, core.has_public, core.reports_all, core.executed) =
             (tracking, false, false, 0);
-        (self.at_head, self.resuming) = (true, false);
+        (self.at_head, self.resuming, self.is_exact) = (true, false, false);
+    }
+
+    /// Keeps colours exact to the bit until the next reset, by compiling nothing that has one.
+    pub fn keep_exact(&mut self) {
+        self.is_exact = true;
     }
 
     /// Forgets every instruction, breakpoint and watch. Call it after changing the code in memory.
@@ -239,7 +247,8 @@ impl Machine {
     /// In a symbolic run, the addresses within the range of an event's at which its access would touch a secret.
     pub fn secrets_in_reach(&self, event: &Event) -> Vec<Range> {
         let (terms, mut found) = (&self.core.terms, Vec::<Range>::new());
-        let reach = terms.range(event.word.term);
+        // By now the path has fixed the address, so its range is taken from when it was formed.
+        let reach = terms.node(event.word.term).range;
         for chunk in terms.chunks_in(reach.low..=reach.high.saturating_add(8)) {
             let bytes = self.core.memory.bytes(Plane::Secret, chunk.start, chunk.end - chunk.start);
             for (address, _) in chunk.zip(bytes.unwrap_or_default()).filter(|(_, bits)| **bits != 0)
@@ -452,6 +461,7 @@ impl Machine {
         let core = &self.core;
         let mode = match core.tracking {
             Tracking::Concrete => Mode::Colourless,
+            Tracking::Coloured if self.is_exact => Mode::CleanOnly,
             Tracking::Coloured if core.has_public => Mode::Both,
             Tracking::Coloured => Mode::SecretOnly,
             Tracking::Symbolic => Mode::CleanOnly,

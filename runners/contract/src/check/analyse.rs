@@ -5,19 +5,23 @@ use std::ops::ControlFlow;
 
 use leak_machine::ir::Range;
 use leak_machine::program::{Ending, Input};
-use leak_machine::symbolic::{Answer, Goal, Model};
+use leak_machine::symbolic::{Answer, Goal, Term, Variable};
 use leak_machine::{Event, Sight, Tracking};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::Checker;
 use super::run::{Case, Manner, Ran};
 use super::sites::{SiteId, SuspectId};
 use super::survey::Rounds;
+use super::{Checker, related};
 
 /// How many events of one run are kept.
 const EVENTS: usize = 1 << 20;
 /// How many of the solver's pairs are tried for a suspect in one run.
 const CANDIDATES: usize = 3;
+
+/// A suspect gets no more close looks once those that left it in doubt have taken this many instructions.
+/// Each counts as a quarter of that at least.
+const PERSISTENCE: u64 = 200_000;
 
 /// An event of a run with terms.
 pub(super) struct Occurrence {
@@ -46,13 +50,10 @@ pub(super) struct Doubt {
     pub other_side: Option<(u64, u64)>,
 }
 
-/// The inputs of a model: the second has the first's public values.
-pub(super) fn inputs_of(base: &Input, Model { first, second }: &Model) -> [Input; 2] {
-    let mut one = base.clone();
-    one.assign(first);
-    let mut two = one.clone();
-    two.assign(second);
-    [one, two]
+pub(super) fn input_of(base: &Input, values: &[(Variable, u64)]) -> Input {
+    let mut input = base.clone();
+    input.assign(values);
+    input
 }
 
 impl Checker<'_> {
@@ -100,16 +101,6 @@ impl Checker<'_> {
         Analysis { ran, occurrences, unkept }
     }
 
-    /// The sites that a secret reaches when no colour is blurred.
-    pub(super) fn exactly_flagged(&mut self, case: &Case, length: u64) -> FxHashSet<SiteId> {
-        let Analysis { occurrences, unkept, .. } = self.run_with_terms(case, length);
-        let flagged = occurrences
-            .iter()
-            .filter(|at| self.sites.matters(at.site, &at.event))
-            .map(|at| at.site);
-        flagged.chain(unkept.into_iter().flatten()).collect()
-    }
-
     /// Clears or shows each event of a case that a secret reaches, and looks for the paths beside its own.
     pub(super) fn analyse(&mut self, case: &Case, length: u64) {
         let before = self.runner.work;
@@ -142,12 +133,24 @@ impl Checker<'_> {
                 .is_some_and(|first| self.compare(&first, (*cases[1].input).clone()));
             if !shown && self.sites.sites[site].sight.steers() {
                 // One of them may lead to an `assume` that fails, and so settle the branch.
-                self.queue.extend(cases);
+                self.queue.extend(
+                    cases.into_iter().filter(|other| self.runner.run_blind(other).is_discarded()),
+                );
             }
         }
-        self.doubts.extend(
-            doubts.into_iter().filter(|doubt| self.sites.suspects[doubt.suspect].shown.is_none()),
-        );
+        doubts.retain(|doubt| {
+            self.sites.suspects[doubt.suspect].shown.is_none() && !self.is_assumed(doubt)
+        });
+        for suspect in FxHashSet::from_iter(doubts.iter().map(|doubt| doubt.suspect)) {
+            self.sites.suspects[suspect].doubted += length.max(PERSISTENCE / 4);
+        }
+        self.doubts.append(&mut doubts);
+    }
+
+    /// Whether the solver is still asked about a suspect.
+    pub(super) fn is_pursued(&self, suspect: SuspectId) -> bool {
+        self.sites.suspects[suspect].doubted < PERSISTENCE
+            || self.standing_doubts().all(|doubt| doubt.suspect != suspect)
     }
 
     /// Asks the solver whether two secrets can differ at each flagged event.
@@ -157,6 +160,7 @@ impl Checker<'_> {
         analysis: &Analysis,
     ) -> (Vec<(SiteId, [Input; 2])>, Vec<Doubt>) {
         let (mut candidates, mut doubts) = (Vec::new(), Vec::new());
+        let mut last: Option<(Term, Answer)> = None;
         let mut asked = FxHashMap::<SuspectId, usize>::default();
         let is_secret_assumption =
             |at: &Occurrence| at.event.sight == Sight::Assumption && at.event.word.secret != 0;
@@ -183,16 +187,24 @@ impl Checker<'_> {
             let terms = self.runner.program.machine().terms();
             let path =
                 ahead.map_or(at.event.path, |assumption| terms.path_after(&assumption.event));
-            let asked = asked.entry(suspect).or_default();
+            let asked = asked
+                .entry(suspect)
+                .or_insert_with(|| if self.is_pursued(suspect) { 0 } else { CANDIDATES });
             let goal = self.sites.sites[*site].seen.map_or(Goal::Differs, |seen| Goal::DiffersIn {
                 mask: seen.mask,
                 reach: seen.reach.into(),
             });
-            let answer = if *asked < CANDIDATES {
-                self.solver.solve(terms, path, event.word.term, &goal)
-            } else {
-                Answer::Unknown
+            let answer = match &last {
+                _ if *asked >= CANDIDATES => Answer::Unknown,
+                // An address that is not followed everywhere is two events.
+                Some((term, answer @ (Answer::Found(_) | Answer::Unknown)))
+                    if *term == event.word.term =>
+                {
+                    answer.clone()
+                }
+                _ => self.solver.solve(terms, path, event.word.term, &goal),
             };
+            last = Some((event.word.term, answer.clone()));
             match answer {
                 Answer::Impossible => {
                     // Several operands of one instruction have one key, so only what steers is remembered.
@@ -202,8 +214,20 @@ impl Checker<'_> {
                     );
                     continue;
                 }
-                Answer::Found(model) => candidates.push((*site, inputs_of(&case.input, &model))),
+                Answer::Found(model) => {
+                    let first = input_of(&case.input, &model.first);
+                    let second = input_of(&first, &model.second);
+                    candidates.push((*site, [first, second]));
+                }
                 Answer::Unknown => {}
+            }
+            if *asked == 0
+                && let Some(model) = terms.matching(event.word.term)
+            {
+                let first = input_of(&case.input, &model.first);
+                let second =
+                    related::vary(self.runner.program.leaves(), &first, true, 0, &mut self.rng);
+                candidates.push((*site, [first, second]));
             }
             *asked += 1;
             if *asked <= CANDIDATES + 1 {

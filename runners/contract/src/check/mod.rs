@@ -23,19 +23,22 @@ use leak_machine::symbolic::Solver;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use self::analyse::Doubt;
+use self::pair::{FEWEST_TRIES, TRIES};
 use self::paths::Paths;
 use self::run::{Case, Manner, Runner};
-use self::sites::Sites;
+use self::sites::{SiteId, Sites};
 use self::survey::{Coverage, Survey};
 use self::verdict::Failure;
 use self::witness::Witness;
 use crate::Contract;
 
 /// The solver's budget for questions about secrets: while they decide the verdict, and once it is `violated`.
-const SOLVER_BUDGET: u64 = 40_000_000;
-const SOLVER_BUDGET_AFTER: u64 = 300_000;
+const SOLVER_BUDGET: u64 = 15_000_000;
+const SOLVER_BUDGET_AFTER: u64 = 150_000;
 /// How many instructions may run to find further sites once the check has failed.
 const WORK_AFTER: u64 = 3_000_000;
+/// About how many instructions it takes to give a look-up its term.
+const TABLE_WEIGHT: u64 = 200;
 /// After this many events of the first run, it is seen whether the function ends at all.
 const PATIENCE: u64 = 2_000_000;
 /// How many public inputs are tried before the solver is asked for more.
@@ -114,6 +117,8 @@ struct Checker<'a> {
     patience: u64,
     /// The value of [`Runner::work`] when the check was first seen to fail.
     decided_at: Option<u64>,
+    /// Whether compiled code has been seen to blur colours where it matters.
+    is_exact: bool,
     has_sampled_publics: bool,
     has_secret: bool,
     read_secret: bool,
@@ -142,6 +147,7 @@ impl<'a> Checker<'a> {
             longest: 0,
             patience: 100_000,
             decided_at: None,
+            is_exact: false,
             has_sampled_publics: false,
             read_secret: false,
             has_kept: false,
@@ -215,11 +221,12 @@ impl<'a> Checker<'a> {
     }
 
     /// Surveys a case, and queues a closer look at whatever that leaves open. A `whole` one is never given up.
-    fn examine(&mut self, case: &Case, whole: bool) {
+    /// Gives the survey's signature, unless the case is not new.
+    fn examine(&mut self, case: &Case, whole: bool) -> Option<u64> {
         let source =
             case.source.as_ref().map(|source| &source.input).filter(|input| **input != case.input);
         if !self.tried.insert(FxBuildHasher.hash_one((&case.input, source))) {
-            return;
+            return None;
         }
         // Classified bytes that are all alike can keep a loop that samples from ever ending.
         let is_artificial = source.is_some() || case.input.has_constant_draws();
@@ -228,12 +235,13 @@ impl<'a> Checker<'a> {
         } else {
             Manner::new(Tracking::Coloured)
         };
+        let manner = Manner { is_exact: self.is_exact, ..manner };
         let mut survey =
             self.survey(case, manner, if whole { PATIENCE } else { self.patience }, None);
         if survey.ran.ending.is_none() && whole {
             survey.ran = self.runner.run_blind(case);
             self.observes.get_or_insert(self.runner.program.observes());
-            self.try_related(case, &survey);
+            self.try_related(case, &survey, 0..TRIES);
             if survey.ran.ending == Some(Ending::Returned) && !self.is_decided() {
                 survey = self.survey(case, manner, u64::MAX, None);
             }
@@ -241,8 +249,20 @@ impl<'a> Checker<'a> {
         self.observes.get_or_insert(self.runner.program.observes());
         let is_cut_short = self.note_ending(case, &survey, source.is_none(), is_artificial);
         if !survey.ran.is_discarded() {
-            self.try_related(case, &survey);
+            self.try_related(case, &survey, 0..FEWEST_TRIES);
+            let open = self.open_sites(&survey.flagged);
+            if !(manner.is_exact || is_cut_short || self.runner.contract.speculates())
+                && self.is_any_pursued(&open)
+                && self.can_afford(&survey, 1)
+            {
+                // Compiled code knows no values, so it may have coloured more than it had to.
+                let exact = self.survey(case, Manner { is_exact: true, ..manner }, u64::MAX, None);
+                self.is_exact = self.open_sites(&exact.flagged).is_empty();
+                survey = Survey { is_novel: survey.is_novel, ..exact };
+            }
+            self.try_related(case, &survey, FEWEST_TRIES..TRIES);
         }
+        let signature = survey.signature;
         if !survey.steering.is_empty() && !std::mem::replace(&mut self.has_sampled_publics, true) {
             self.sample_publics(case, survey.ran.source.is_some());
         }
@@ -254,11 +274,26 @@ impl<'a> Checker<'a> {
         } else {
             self.looks.push_back(Look { case: case.clone(), survey });
         }
+        Some(signature)
+    }
+
+    fn is_any_pursued(&self, sites: &[SiteId]) -> bool {
+        sites
+            .iter()
+            .filter_map(|site| self.sites.known_suspect(*site))
+            .any(|suspect| self.is_pursued(suspect))
+    }
+
+    /// Whether a slow run of a surveyed case, which takes this many times longer over each event, is worth it.
+    fn can_afford(&self, survey: &Survey, weight: u64) -> bool {
+        !self.sites.is_violated() || survey.ran.length + survey.events * weight <= WORK_AFTER / 2
     }
 
     fn look_closer(&mut self, Look { case, survey }: Look) {
-        let is_open = !survey.ran.is_discarded() && !self.open_sites(&survey.flagged).is_empty();
-        if is_open || (survey.is_fork() && (self.paths.wants(survey.is_novel) || !self.has_kept)) {
+        let open =
+            if survey.ran.is_discarded() { Vec::new() } else { self.open_sites(&survey.flagged) };
+        let is_wanted = survey.is_fork() && (self.paths.wants(survey.is_novel) || !self.has_kept);
+        if (is_wanted || self.is_any_pursued(&open)) && self.can_afford(&survey, TABLE_WEIGHT) {
             self.analyse(&case, survey.ran.length);
         } else {
             self.pass_over(&case, survey);

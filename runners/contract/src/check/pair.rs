@@ -1,6 +1,6 @@
 //! Two plain runs with different secrets, compared where a secret was seen to reach.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::rc::Rc;
 
 use leak_machine::Tracking;
@@ -16,8 +16,8 @@ use crate::speculation::Guess;
 /// How many values of a run are kept for comparing.
 const VALUES: usize = 16 << 20;
 /// How many related secrets are tried on a suspect, and about how many instructions all may take.
-const TRIES: u32 = 24;
-const FEWEST_TRIES: u32 = 4;
+pub(super) const TRIES: u32 = 24;
+pub(super) const FEWEST_TRIES: u32 = 4;
 const WORK: u64 = 20_000_000;
 
 /// Two runs that share their public inputs and their declassified values.
@@ -137,7 +137,11 @@ impl Checker<'_> {
                 && self.is_open(suspect)
             {
                 let exact = exact.get_or_insert_with(|| {
-                    self.exactly_flagged(&reference.case, reference.ran.length)
+                    let manner = Manner {
+                        is_exact: true,
+                        ..Manner::new(Tracking::Coloured).like(reference.ran.length)
+                    };
+                    self.survey(&reference.case, manner, u64::MAX, None).flagged
                 });
                 if !exact.contains(&site) {
                     continue;
@@ -167,11 +171,11 @@ impl Checker<'_> {
     }
 
     /// Tries to show the sites that a survey flagged, with secrets that are related to its own.
-    pub(super) fn try_related(&mut self, case: &Case, survey: &Survey) {
+    pub(super) fn try_related(&mut self, case: &Case, survey: &Survey, numbers: Range<u32>) {
         let tries =
             (WORK / survey.ran.length.max(1)).clamp(FEWEST_TRIES.into(), TRIES.into()) as u32;
         let mut reference = None;
-        for number in 0..tries {
+        for number in numbers.start..numbers.end.min(tries) {
             let open = self.open_sites(&survey.flagged);
             let suspects = FxHashSet::from_iter(
                 open.iter().filter_map(|site| self.sites.known_suspect(*site)),

@@ -1,22 +1,25 @@
 //! The tree of paths that public values choose, and the search for its other branches.
 
 use leak_machine::Sight;
+use leak_machine::ir::Range;
 use leak_machine::symbolic::{Answer, Goal, Solver};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Checker;
-use super::analyse::{Analysis, Occurrence, inputs_of};
+use super::analyse::{Analysis, Occurrence, input_of};
 use super::run::Case;
 use super::sites::SiteId;
 
 /// The solver's budget for finding paths. Most of it is kept for branches that have never gone the other way.
-const SOLVER_BUDGET: u64 = 3_000_000;
+const SOLVER_BUDGET: u64 = 1_500_000;
 /// How many instructions may run with terms for it, likewise.
 const WORK: u64 = 4_000_000;
 /// How many paths are sought that have nothing new but their order: while all can still be had, and after.
 const REPEATS: [usize; 2] = [300, 32];
 /// A run with more choices than this has too many paths beside it to try them all.
 const CHOICES: usize = 200;
+/// After this many failures to turn a site, the solver is not asked again.
+const FAILURES: u32 = 3;
 /// How often one access is steered onto secrets.
 const AIMS: u32 = 4;
 
@@ -46,6 +49,8 @@ pub(super) struct Paths {
     pub is_partial: bool,
     /// The branches that steered a run which was not looked at closely.
     pub unexamined: FxHashSet<SiteId>,
+    /// How often the solver has failed to turn each site.
+    failures: FxHashMap<SiteId, u32>,
     aims: FxHashMap<SiteId, u32>,
     aimed: FxHashSet<u64>,
     /// The accesses that may or may not be able to reach a secret.
@@ -54,7 +59,7 @@ pub(super) struct Paths {
 
 impl Paths {
     pub fn new() -> Self {
-        let (forks, dead_ends, aims, aimed, unexamined) = Default::default();
+        let (forks, dead_ends, failures, aims, aimed, unexamined) = Default::default();
         Self {
             forks,
             dead_ends,
@@ -63,6 +68,7 @@ impl Paths {
             repeats: 0,
             is_partial: false,
             unexamined,
+            failures,
             aims,
             aimed,
             unaimed: Vec::new(),
@@ -123,7 +129,18 @@ impl Checker<'_> {
             Sight::Assumption => at.event.word.value == 0,
             sight => sight.steers() && (at.event.word.public != 0 || is_discarded),
         };
-        let mut choices = Vec::from_iter(analysis.occurrences.iter().filter(is_choice));
+        let is_shown = |at: &&Occurrence| {
+            self.sites
+                .known_suspect(at.site)
+                .is_some_and(|suspect| self.sites.suspects[suspect].shown.is_some())
+        };
+        let mut choices = Vec::from_iter(
+            analysis
+                .occurrences
+                .iter()
+                .filter(is_choice)
+                .filter(|at| at.event.word.secret == 0 || !is_shown(at)),
+        );
         for at in analysis.occurrences.iter().filter(|at| at.event.sight.steers()) {
             let fork = self
                 .paths
@@ -143,15 +160,15 @@ impl Checker<'_> {
         }
         choices.iter().filter(|at| !at.targets.is_empty()).for_each(|at| self.aim(case, at));
         choices.sort_by_key(|at| (self.coverage.variety(at.site) > 1, at.round));
-        let mut failures = FxHashMap::<SiteId, u32>::default();
         for at in &choices {
             let fork = &self.paths.forks[&at.key];
             if fork.is_closed || fork.sought == fork.taken.len() {
                 continue;
             }
             let is_novel = self.is_novel(at, fork.taken.len());
-            let failures = failures.entry(at.site).or_default();
-            if *failures >= 2 || !(is_novel || self.paths.may_repeat(choices.len())) {
+            let may_repeat = self.paths.may_repeat(choices.len());
+            let failures = self.paths.failures.entry(at.site).or_default();
+            if *failures >= FAILURES || !(is_novel || may_repeat) {
                 self.paths.is_partial = true;
                 continue;
             }
@@ -163,19 +180,22 @@ impl Checker<'_> {
             } else {
                 &mut self.paths.solver
             };
-            let models = solver.search(terms, at.event.path, at.event.word.term, &goal);
+            let answer = solver.search(terms, at.event.path, at.event.word.term, &goal);
             let fork = self.paths.forks.get_mut(&at.key).expect("it was just looked at");
-            (fork.sought, fork.is_closed) = (fork.taken.len(), models.is_none());
-            let Some((models, is_exact)) = models else { continue };
-            *failures += u32::from(!is_exact);
-            self.paths.repeats += usize::from(!is_novel);
-            for model in models {
-                let [input, _] = inputs_of(&case.input, &model);
-                if is_novel {
-                    self.queue.push_front(case.with(input))
-                } else {
-                    self.queue.push_back(case.with(input))
+            (fork.sought, fork.is_closed) = (fork.taken.len(), answer == Answer::Impossible);
+            let model = match answer {
+                Answer::Impossible => continue,
+                Answer::Found(model) => Some(model),
+                Answer::Unknown => {
+                    *failures += 1;
+                    self.paths.is_partial = true;
+                    terms.matching(at.event.word.term).filter(|_| *failures < FAILURES)
                 }
+            };
+            self.paths.repeats += usize::from(!is_novel);
+            match model.map(|model| case.with(input_of(&case.input, &model.first))) {
+                Some(case) if is_novel => self.queue.push_front(case),
+                case => self.queue.extend(case),
             }
         }
     }
@@ -202,9 +222,7 @@ impl Checker<'_> {
                 }
                 Answer::Found(model) => {
                     *aims += 1;
-                    self.queue.push_front(case.with(
-                        inputs_of(&case.input, &model).into_iter().next().expect("there are two"),
-                    ));
+                    self.queue.push_front(case.with(input_of(&case.input, &model.first)));
                 }
             }
             // Once more, onto the largest, where every bit is most likely to be secret.
@@ -213,7 +231,7 @@ impl Checker<'_> {
                 return;
             };
             let middle = largest.low.midpoint(largest.high);
-            rest = vec![leak_machine::ir::Range::new(middle, largest.high)];
+            rest = vec![Range::new(middle, largest.high)];
         }
     }
 }

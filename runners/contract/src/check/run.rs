@@ -45,11 +45,20 @@ pub(super) struct Manner<'a> {
     /// Whether all observed instructions do.
     pub everything: bool,
     pub speculates: bool,
+    /// Whether colours are exact to the bit, which is slower.
+    pub is_exact: bool,
 }
 
 impl Manner<'_> {
     pub fn new(tracking: Tracking) -> Self {
-        Self { tracking, limit: u64::MAX, watched: &[], everything: false, speculates: true }
+        Self {
+            tracking,
+            limit: u64::MAX,
+            watched: &[],
+            everything: false,
+            speculates: true,
+            is_exact: false,
+        }
     }
 
     /// With a limit that a run like one of this length keeps to.
@@ -110,6 +119,9 @@ impl<'a> Runner<'a> {
         let begun = program.begin(&case.input, manner.tracking);
         let start = program.machine().executed();
         program.limit_run(manner.limit);
+        if manner.is_exact {
+            program.machine_mut().keep_exact();
+        }
         if let Some(source) = &case.source {
             program.hand_over(source.released.clone());
         }
@@ -207,7 +219,10 @@ impl<F: FnMut(&mut Program, &Event, &[Guess]) -> ControlFlow<()>> World for Watc
         if !guesses.is_empty() {
             let goes_on = self.program.handle_transient(stop);
             self.show_from(shown, guesses)?;
-            return goes_on.then_some(()).ok_or(Halt::Path);
+            return goes_on
+                .map_err(|ending| Halt::Run(Some(ending)))?
+                .then_some(())
+                .ok_or(Halt::Path);
         }
         let handled = self.program.handle(stop);
         self.show_from(shown, guesses)?;

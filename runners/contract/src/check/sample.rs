@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use leak_machine::program::{Ending, Input};
 use leak_machine::{Sight, Tracking};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::analyse::Doubt;
 use super::pair::{Difference, Pair};
@@ -173,8 +173,13 @@ impl Checker<'_> {
     }
 
     fn sample_around(&mut self, base: &Case) {
-        let mut trace = None;
-        let source = self.runner.run_blind(base).source;
+        let first = self.survey(
+            base,
+            Manner::new(Tracking::Coloured).like(self.longest),
+            self.patience,
+            None,
+        );
+        let (mut trace, mut signatures) = (None, FxHashSet::from_iter([first.signature]));
         for number in 0..SECRETS {
             let input = related::vary(
                 self.runner.program.leaves(),
@@ -183,22 +188,22 @@ impl Checker<'_> {
                 number,
                 &mut self.rng,
             );
-            // After an allowed branch two runs may differ, and colours show all else.
-            if trace.is_none()
-                && self
-                    .steerers()
-                    .iter()
-                    .any(|(id, _)| matches!(self.sites.suspects[*id].role, Role::Hidden(_)))
+            let signature = self.examine(
+                &Case { input: input.clone().into(), source: first.ran.source.clone() },
+                false,
+            );
+            // Where secrets made the same choices, colours show all that differs. After an allowed one, runs may differ.
+            let is_hidden = |(id, _): &(SuspectId, Case)| {
+                matches!(self.sites.suspects[*id].role, Role::Hidden(_))
+            };
+            if self.steerers().iter().any(is_hidden)
+                && signature.is_none_or(|signature| signatures.insert(signature))
             {
-                trace = Some(self.trace(base, self.longest));
-            }
-            if let Some(trace) = &trace {
+                let trace = trace.get_or_insert_with(|| self.trace(base, self.longest));
                 self.compare_trace(trace, input.clone());
             }
-            self.queue.push_back(Case {
-                input: input.into(),
-                source: source.clone().filter(|_| number % 2 == 1),
-            });
+            self.queue
+                .extend((first.ran.source.is_some() && number % 4 == 0).then(|| Case::new(input)));
             self.drain();
             if self.is_decided() {
                 return;

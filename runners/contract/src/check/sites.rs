@@ -49,6 +49,8 @@ pub(super) struct Suspect {
     pub shown: Option<Rc<Difference>>,
     /// How many pairs of related secrets have not shown it.
     pub tries: u32,
+    /// How many instructions have run with terms in the runs that left it in doubt.
+    pub doubted: u64,
 }
 
 impl Suspect {
@@ -132,7 +134,13 @@ impl<'a> Sites<'a> {
         }
         let suspect = self.role(program, id).map(|role| {
             *self.by_role.entry(role).or_insert_with_key(|role| {
-                self.suspects.push(Suspect { role: role.clone(), site: id, shown: None, tries: 0 });
+                self.suspects.push(Suspect {
+                    role: role.clone(),
+                    site: id,
+                    shown: None,
+                    tries: 0,
+                    doubted: 0,
+                });
                 self.suspects.len() - 1
             })
         });

@@ -1,11 +1,12 @@
 //! The first look at a case: one run with colours, which proves most cryptographic code clean.
 
+use std::hash::{Hash, Hasher};
 use std::ops::ControlFlow;
 
 use leak_machine::program::Ending;
 use leak_machine::x86::Flow;
 use leak_machine::{Sight, Tracking};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use super::Checker;
 use super::run::{Case, Manner, Ran};
@@ -59,10 +60,12 @@ pub(super) struct Survey {
     pub ran: Ran,
     /// The sites that a secret reaches, in the order in which it first did.
     pub flagged: Vec<SiteId>,
-    /// The sites at which public values decided the path.
+    /// The sites at which public values alone decided the path.
     pub steering: Vec<SiteId>,
     /// How many events steered or were flagged.
     pub events: u64,
+    /// A digest of the choices that secrets made.
+    pub signature: u64,
     /// Whether a branch went a way that it had not gone before.
     pub is_novel: bool,
 }
@@ -87,6 +90,7 @@ impl Checker<'_> {
         let Self { runner, sites, coverage, .. } = self;
         let (mut flagged, mut steering, mut events) = (Vec::new(), Vec::new(), 0);
         let [mut rounds, mut flags, mut choices] = <[Rounds; 3]>::default();
+        let mut signature = FxHasher::default();
         let covered = coverage.rounds.len();
         let manner = Manner { tracking: Tracking::Coloured, ..manner };
         let ran = runner.run(case, manner, |program, event, guesses| {
@@ -110,7 +114,9 @@ impl Checker<'_> {
                 _ => {}
             }
             // An assumption that holds only narrows what the run stands for.
-            if steers
+            if steers && event.word.secret != 0 && event.sight != Sight::Assumption {
+                (site, event.word.value).hash(&mut signature);
+            } else if steers
                 && event.word.public != 0
                 && event.sight != Sight::Assumption
                 && choices.next(site) == 0
@@ -123,6 +129,13 @@ impl Checker<'_> {
         if ran.ending != Some(Ending::Discarded) {
             self.read_secret |= self.runner.program.has_read_secret();
         }
-        Survey { ran, flagged, steering, events, is_novel: self.coverage.rounds.len() > covered }
+        Survey {
+            ran,
+            flagged,
+            steering,
+            events,
+            signature: signature.finish(),
+            is_novel: self.coverage.rounds.len() > covered,
+        }
     }
 }

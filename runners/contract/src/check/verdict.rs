@@ -29,13 +29,15 @@ pub(super) struct Failure {
 }
 
 impl Checker<'_> {
+    /// Whether a doubt is about a branch that turned out to be part of an `assume`.
+    pub(super) fn is_assumed(&self, doubt: &Doubt) -> bool {
+        doubt.other_side.is_some_and(|side| self.paths.dead_ends.contains(&side))
+    }
+
     /// The doubts that nothing has settled since.
     pub(super) fn standing_doubts(&self) -> impl Iterator<Item = &Doubt> {
-        let is_assumption = |doubt: &Doubt| {
-            doubt.other_side.is_some_and(|side| self.paths.dead_ends.contains(&side))
-        };
-        self.doubts.iter().filter(move |doubt| {
-            self.sites.suspects[doubt.suspect].shown.is_none() && !is_assumption(doubt)
+        self.doubts.iter().filter(|doubt| {
+            self.sites.suspects[doubt.suspect].shown.is_none() && !self.is_assumed(doubt)
         })
     }
 

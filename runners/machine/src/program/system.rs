@@ -61,19 +61,24 @@ impl Program {
     }
 
     /// Deals with a stop on a wrong path, where only registers and stores may change. Says whether the path goes on.
-    pub fn handle_transient(&mut self, stop: Stop) -> bool {
-        let Stop::System { what, at } = stop else { return stop == Stop::Breakpoint };
-        match what {
-            System::Call | System::Request(PANIC) => false,
-            System::Cpuid | System::Xgetbv => self.carry_out(what, at).is_ok(),
+    pub fn handle_transient(&mut self, stop: Stop) -> Result<bool, Ending> {
+        Ok(match stop {
+            Stop::System { what: System::Call | System::Request(PANIC), .. } => false,
+            Stop::System { what: what @ (System::Cpuid | System::Xgetbv), at } => {
+                self.carry_out(what, at).is_ok()
+            }
             // What the user calls public is public here too.
-            System::Request(DECLASSIFY) => {
+            Stop::System { what: System::Request(DECLASSIFY), .. } => {
                 let [address, length] = [RDI, RSI].map(|cell| self.machine.get(cell).value);
                 length <= TRANSIENT_BYTES
                     && make_public(&mut self.machine, address, length, None).is_ok()
             }
-            _ => true,
-        }
+            Stop::System { .. } | Stop::Breakpoint => true,
+            Stop::Unsupported if !self.machine.last_instruction().is_barrier() => {
+                return self.handle(stop).map(|()| false);
+            }
+            Stop::Unsupported | Stop::Fault(_) | Stop::Limit => false,
+        })
     }
 
     fn carry_out(&mut self, what: System, at: u64) -> Result<(), Ending> {

@@ -1,5 +1,6 @@
 //! The IR read as terms: how each coloured value follows from the inputs, and what a path requires of them.
 
+mod matching;
 mod path;
 mod probe;
 mod reseat;
@@ -286,7 +287,12 @@ impl Terms {
         if self.is_full() {
             return Word { term: Term::UNKNOWN, ..result };
         }
-        let widths = shape.operand_widths();
+        let (widths, mut words) = (shape.operand_widths(), *words);
+        let kept = !(mask(shape.width) << shape.position);
+        if shape.function == Function::Deposit && words[0].known().unknown & kept == 0 {
+            // What is overwritten is no part of the result.
+            words[0] = Word::plain(words[0].value & kept);
+        }
         let mut operands = [0, 1, 2].map(|n| self.operand(words[n], widths[n]));
         if matches!(shape.function, Function::Below | Function::Less | Function::Equal) {
             operands = [0, 1, 2].map(|n| self.cut(operands[n], widths[n]));

@@ -90,18 +90,6 @@ impl Slice {
         self.whole && !self.nodes.values().any(is_undefined)
     }
 
-    /// The slice with its secrets, and all that it does not define, fixed as they were in the run.
-    /// That it has no model shows nothing.
-    pub fn pinned(mut self) -> Self {
-        for node in self.nodes.values_mut() {
-            if is_undefined(node) || (matches!(node.kind, Kind::Variable(_)) && node.secret != 0) {
-                node.kind = Kind::Constant;
-            }
-        }
-        self.variables.retain(|(term, _)| self.nodes[term].kind != Kind::Constant);
-        self
-    }
-
     /// Equal for slices that are the same question to the solver, but for the names of their variables.
     pub fn digest(&self, term: Term, goal: &impl Hash) -> u128 {
         let terms = Vec::from_iter(self.nodes.keys());

@@ -13,13 +13,12 @@ use super::{Path, Term, Terms, Variable};
 use crate::ir::Range;
 
 /// The sizes of the slices that are tried in turn, each with its limit in Z3's units of work.
-const EFFORTS: [(usize, u32); 3] = [(64, 500_000), (1500, 3_000_000), (20_000, 8_000_000)];
+const EFFORTS: [(usize, u32); 3] = [(64, 300_000), (600, 400_000), (30_000, 4_000_000)];
 /// The size of the slice that is tried first, without the path.
 const GLANCE: usize = 16;
 const GLANCE_LIMIT: u32 = 50_000;
-/// The efforts of a search for a path: in full, and with the rest of the run taken as it was.
-const SEARCHES: [(usize, u32); 2] = [(64, 300_000), (1000, 600_000)];
-const GUESSES: [(usize, u32); 2] = [(100, 100_000), (400, 200_000)];
+/// Likewise for [`Solver::search`].
+const SEARCHES: [(usize, u32); 2] = [(64, 100_000), (2000, 600_000)];
 /// What it costs to put any question to Z3, to probe a slice, and to build a gate.
 const LEAST_WORK: u64 = 1_000;
 const PROBE_WORK: u64 = 100;
@@ -83,7 +82,7 @@ pub struct Solver {
 }
 
 impl Solver {
-    /// Z3 does about a million units of work in a second.
+    /// Z3 does between 300,000 and a million units of work in a second.
     pub fn new(budget: u64) -> Self {
         Self { thread: None, budget, spent: 0, glances: FxHashMap::default() }
     }
@@ -105,32 +104,12 @@ impl Solver {
         self.solve_with(&EFFORTS, terms, path, term, goal).0
     }
 
-    /// Inputs that may meet a goal, and whether they are sure to; or `None` if there are none. It tries
-    /// less hard than [`Self::solve`], but also where the term comes from something that it cannot undo.
-    pub fn search(
-        &mut self,
-        terms: &Terms,
-        path: Path,
-        term: Term,
-        goal: &Goal,
-    ) -> Option<(Vec<Model>, bool)> {
+    /// Like [`Self::solve`] with less effort. It gives only a model that is sure to meet the goal.
+    pub fn search(&mut self, terms: &Terms, path: Path, term: Term, goal: &Goal) -> Answer {
         match self.solve_with(&SEARCHES, terms, path, term, goal) {
-            (Answer::Impossible, _) => return None,
-            (Answer::Found(model), true) => return Some((vec![model], true)),
-            _ => {}
+            (answer, true) => answer,
+            (_, false) => Answer::Unknown,
         }
-        let mut models = Vec::new();
-        for (size, limit) in GUESSES.into_iter().filter(|_| term != Term::UNKNOWN) {
-            let slice = Slice::new(terms, path, term, size).pinned();
-            if !slice.variables.is_empty()
-                && let Answer::Found(model) =
-                    self.ask(Question { slice, term, goal: goal.clone(), limit })
-            {
-                models.push(model);
-            }
-        }
-        models.dedup();
-        Some((models, false))
     }
 
     /// The answer, and whether a model that it has is exact.
@@ -162,12 +141,15 @@ impl Solver {
             }
             let slice = Slice::new(terms, path, term, size);
             let (whole, exact) = (slice.whole, slice.is_exact());
+            if !exact && Some(&(size, limit)) == efforts.last() {
+                // That is deep in a cipher, where more effort rules nothing out.
+                break;
+            }
             match self.ask(Question { slice, term, goal: goal.clone(), limit }) {
                 Answer::Impossible => return (Answer::Impossible, true),
                 Answer::Found(model) if whole => return (Answer::Found(model), exact),
                 Answer::Found(model) => best = Answer::Found(model),
-                Answer::Unknown if limit == efforts[0].1 => {}
-                Answer::Unknown => break,
+                Answer::Unknown => {}
             }
         }
         (best, false)

@@ -133,6 +133,15 @@ impl Instruction {
         Dataflow::new(count, &self.ops, control)
     }
 
+    /// Whether it would fault or leave the program, if it were run. A wrong path can land on any bytes.
+    pub fn is_barrier(&self) -> bool {
+        let uses_segment = |operand| self.decoded.op_register(operand).is_segment_register();
+        self.decoded.is_privileged()
+            || self.decoded.flow_control() != FlowControl::Next
+            || self.decoded.segment_prefix() == iced_x86::Register::GS
+            || (0..self.decoded.op_count()).any(uses_segment)
+    }
+
     /// Its text, in Intel syntax.
     pub fn text(&self) -> String {
         let mut formatter = IntelFormatter::new();
