@@ -38,6 +38,17 @@ fn programs() -> Vec<String> {
     (0..PROGRAMS).map(|seed| generator.program(seed)).collect()
 }
 
+/// The seconds that the check of X25519 under `ct-cond` takes.
+fn x25519() -> f64 {
+    let source = "#[cfg(test)]\n#[leak_test::contract(\"ct-cond\")]\n\
+        fn dh(#[secret] k: [u8; 32], peer: [u8; 32]) -> [u8; 32] { x25519_dalek::x25519(k, peer) }";
+    let package = Fixture::package("speculative-x25519", source);
+    package.append("Cargo.toml", "x25519-dalek = \"3\"\n");
+    let (run, report) = package.test("");
+    run.exits(0);
+    report.check("dh").seconds
+}
+
 fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     let count = values.len() as f64;
     (values.map(f64::ln).sum::<f64>() / count).exp()
@@ -114,6 +125,8 @@ fn main() {
     println!("\n| work | measured | target | |\n|---|--:|--:|---|");
     println!("| one input, whole process, ms | {native:.1} | under 20 | {} |", met(native < 20.0));
     println!("| the same on Unicorn | {unicorn:.1} | under 20 | {} |", met(unicorn < 20.0));
+    let seconds = x25519();
+    println!("| X25519 under `ct-cond`, s | {seconds:.2} | under 5 | {} |", met(seconds < 5.0));
     let met = met(large < small + 1.0);
     println!("| a million inputs, MB | {large:.1} | {small:.1}, as for a thousand | {met} |");
 }

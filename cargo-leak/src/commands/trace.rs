@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::num::NonZeroU64;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -69,7 +70,10 @@ impl Inputs {
     fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let open = || {
-            let file = File::open(if path == "-" { Path::new("/dev/stdin") } else { path })?;
+            let file = match path == "-" {
+                true => File::from(io::stdin().as_fd().try_clone_to_owned()?),
+                false => File::open(path)?,
+            };
             Ok::<_, io::Error>((file.metadata()?, file))
         };
         let (metadata, file) = open().with_context(|| format!("cannot read `{name}`"))?;
@@ -133,13 +137,20 @@ fn mistake(
 /// Reads and assembles a program.
 pub fn assemble(program: &Path) -> Result<Assembly> {
     let text = files::read_text(program, files::TEXT_LIMIT)?;
-    Assembly::new(&text, program.parent().filter(|folder| !folder.is_empty())).map_err(|error| {
-        let AssemblyError::Source(mistakes) = &error else { return error.into() };
-        let Some(((line, first), others)) = mistakes.split_first() else { return error.into() };
-        let others = AssemblyError::Source(others.iter().take(10).cloned().collect()).to_string();
-        let help = (!others.is_empty()).then(|| format!("the assembler also says:\n{others}"));
-        mistake(program, *line, first, help.as_deref())
-    })
+    let assembly = Assembly::new(&text, program.parent().filter(|folder| !folder.is_empty()))
+        .map_err(|error| {
+            let AssemblyError::Source(mistakes) = &error else { return error.into() };
+            let Some(((line, first), others)) = mistakes.split_first() else { return error.into() };
+            let others =
+                AssemblyError::Source(others.iter().take(10).cloned().collect()).to_string();
+            let help = (!others.is_empty()).then(|| format!("the assembler also says:\n{others}"));
+            mistake(program, *line, first, help.as_deref())
+        })?;
+    for (line, warning) in assembly.warnings.iter().take(10) {
+        let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+        console::warning(format_args!("{}{line}: {warning}", program.display()));
+    }
+    Ok(assembly)
 }
 
 fn find_contract(name: &str) -> Result<Contract> {

@@ -54,6 +54,12 @@ pub trait World {
     /// Whether the real path is observed here. Nothing is guessed where it is not.
     fn is_observed(&self) -> bool;
 
+    /// Whether to take a guess's wrong path. A run that only looks at known sites can leave the rest out.
+    #[inline(always)]
+    fn takes(&mut self, _guess: Guess, _guesses: &[Guess]) -> bool {
+        true
+    }
+
     /// The instruction at `pc` is next. It does not run if a fence or the window ends the path.
     #[inline(always)]
     fn fetch(&mut self, _guesses: &[Guess]) -> Result<(), Halt<Self::Error>> {
@@ -306,6 +312,9 @@ impl Speculator {
         guess: Guess,
         enter: impl FnOnce(&mut W, &mut Option<Box<Unknowns>>) -> Place,
     ) -> Progress<W> {
+        if !world.takes(guess, &self.guesses) {
+            return Ok(());
+        }
         let depth = self.guesses.len();
         if self.checkpoints.len() == depth {
             self.checkpoints.push(Checkpoint::default());

@@ -32,7 +32,9 @@ pub enum Cause {
         "it does not reach `.test_case_exit` within {0} instructions; is this an endless loop?"
     )]
     Endless(u64),
-    #[error("its wrong paths take it past {0} instructions; try a smaller `nesting` or `window`")]
+    #[error(
+        "with its wrong paths it does not end within {0} instructions; unless this is an endless loop, try a smaller `nesting` or `window`"
+    )]
     TooManyPaths(u64),
 }
 

@@ -5,7 +5,7 @@ mod source;
 
 use std::io;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use object::read::elf::ElfFile64;
 use object::{
@@ -15,20 +15,23 @@ use object::{
 pub use self::sandbox::{FaultyPage, Input, Sandbox, layout};
 use self::source::{EXIT, LINE_PREFIX, MACRO_BYTES, SECTION};
 
+/// What is said of a program, with its line (from 1) where that is known.
+pub type Remark = (Option<usize>, String);
+
 /// Why a program cannot be assembled.
 #[derive(Debug, thiserror::Error)]
 pub enum AssemblyError {
-    /// Mistakes in the program, each with its line (from 1) where that is known.
+    /// Mistakes in the program.
     #[error("{}", describe(.0))]
-    Source(Vec<(Option<usize>, String)>),
+    Source(Vec<Remark>),
     #[error("cannot run GNU `as`, which is part of binutils: {0}")]
     Assembler(#[from] io::Error),
     #[error("cannot read what `as` made: {0}")]
     Object(#[from] object::Error),
 }
 
-fn describe(mistakes: &[(Option<usize>, String)]) -> String {
-    let one = |(line, text): &(Option<usize>, String)| match line {
+fn describe(mistakes: &[Remark]) -> String {
+    let one = |(line, text): &Remark| match line {
         Some(line) => format!("line {line}: {text}"),
         None => text.clone(),
     };
@@ -37,6 +40,24 @@ fn describe(mistakes: &[(Option<usize>, String)]) -> String {
 
 fn mistake(line: Option<usize>, text: impl Into<String>) -> AssemblyError {
     AssemblyError::Source(vec![(line, text.into())])
+}
+
+/// Keeps a stray `.skip` or `.rept` from filling the disk or the memory.
+fn confine(assembler: &Child) {
+    let limits = [
+        (libc::RLIMIT_CORE, 0),
+        (libc::RLIMIT_FSIZE, 64 * layout::CODE_BYTES),
+        (libc::RLIMIT_AS, 1 << 30),
+        (libc::RLIMIT_CPU, 20),
+    ];
+    for (resource, most) in limits {
+        let limit = libc::rlimit { rlim_cur: most, rlim_max: most };
+        // SAFETY: a valid limit, for a child that has not been waited for. Where a limit is lower
+        // already, the call fails and changes nothing.
+        unsafe {
+            libc::prlimit(assembler.id().cast_signed(), resource, &limit, std::ptr::null_mut())
+        };
+    }
 }
 
 /// An assembled program. Places in it are offsets from its first byte.
@@ -52,6 +73,8 @@ pub struct Assembly {
     pub fault_handler: Option<u64>,
     /// Where the run ends.
     pub exit: u64,
+    /// What the assembler accepted with doubt.
+    pub warnings: Vec<Remark>,
     /// Where each line of the source starts, in order of place.
     lines: Vec<(u64, usize)>,
 }
@@ -66,16 +89,29 @@ impl Assembly {
         let [input, output] = ["program.s", "program.o"].map(|name| scratch.path().join(name));
         std::fs::write(&input, source::expand(text)?)?;
         let mut command = Command::new("as");
-        command.env("LC_ALL", "C").args(["--64", "--fatal-warnings", "-o"]).args([&output, &input]);
+        command.env("LC_ALL", "C").args(["--64", "-o"]).args([&output, &input]);
         if let Some(folder) = folder {
             command.arg("-I").arg(folder);
         }
-        let ran = command.output()?;
-        if !ran.status.success() {
-            let messages = String::from_utf8_lossy(&ran.stderr);
-            return Err(AssemblyError::Source(source::mistakes(&messages, &input)));
+        let assembler =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+        confine(&assembler);
+        let ran = assembler.wait_with_output()?;
+        let (warnings, errors) = source::remarks(&String::from_utf8_lossy(&ran.stderr), &input);
+        match ran.status.code() {
+            Some(0) => {
+                Ok(Self { warnings, ..Self::read(&ElfFile64::parse(&*std::fs::read(output)?)?)? })
+            }
+            Some(_) if !errors.is_empty() => Err(AssemblyError::Source(errors)),
+            _ => Err(mistake(
+                None,
+                format!(
+                    "the assembler stopped ({}); the code may be at most {} bytes",
+                    ran.status,
+                    layout::CODE_BYTES
+                ),
+            )),
         }
-        Self::read(&ElfFile64::parse(&*std::fs::read(output)?)?)
     }
 
     fn read(file: &ElfFile64<Endianness>) -> Result<Self, AssemblyError> {
@@ -109,6 +145,7 @@ impl Assembly {
             measurement_end: needed(source::END)?,
             fault_handler: place(source::FAULT_HANDLER),
             exit: needed(EXIT)?,
+            warnings: Vec::new(),
             lines,
         };
         for (at, relocation) in section.relocations() {
@@ -177,5 +214,13 @@ mod tests {
         assert_eq!(error("\n\njmp .gone\n.test_case_exit:"), "line 3: `.gone` is not defined");
         assert!(error("nop").contains("`.test_case_exit:`"));
         assert!(error(".test_case_exit:\n.text\nnop").contains("`.text` has contents"));
+        assert!(error(".skip 2000000\n.test_case_exit:").contains("the limit is 1048576"));
+        assert!(error(".skip 1 << 36, 1\n.test_case_exit:").contains("at most 1048576"));
+    }
+
+    #[test]
+    fn warnings_are_passed_on() {
+        let assembly = Assembly::new("nop\n.byte 300\n.test_case_exit:", None).unwrap();
+        assert!(matches!(&assembly.warnings[..], [(Some(2), text)] if text.contains("truncated")));
     }
 }

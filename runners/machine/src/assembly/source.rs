@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use super::{AssemblyError, mistake};
+use super::{AssemblyError, Remark, mistake};
 
 pub const SECTION: &str = ".data.main";
 pub const START: &str = ".macro.measurement_start";
@@ -69,20 +69,21 @@ pub fn expand(text: &str) -> Result<String, AssemblyError> {
     Ok(out + "\n")
 }
 
-/// The assembler's messages about the expanded text in `file`, with the program's line numbers.
-pub fn mistakes(messages: &str, file: &Path) -> Vec<(Option<usize>, String)> {
+/// The assembler's warnings and errors about the expanded text in `file`, at the program's lines.
+pub fn remarks(messages: &str, file: &Path) -> (Vec<Remark>, Vec<Remark>) {
     let prefix = format!("{}:", file.display());
-    let one = |message: &str| {
+    let (mut warnings, mut errors) = (Vec::new(), Vec::new());
+    for message in
+        messages.lines().filter(|it| !it.is_empty() && !it.ends_with("Assembler messages:"))
+    {
         let ours = message.strip_prefix(&prefix);
         let numbered = ours.and_then(|rest| rest.split_once(": "));
-        let line = numbered.and_then(|(line, _)| line.parse::<usize>().ok());
-        let text = line.and(numbered).map_or(ours.unwrap_or(message), |(_, text)| text).trim();
-        let text =
-            ["Error: ", "Warning: "].iter().find_map(|p| text.strip_prefix(p)).unwrap_or(text);
-        (line.map(|line| line.saturating_sub(1).max(1)), text.to_owned())
-    };
-    let is_chatter = |text: &str| {
-        text.ends_with("Assembler messages:") || text.ends_with("treating warnings as errors")
-    };
-    messages.lines().filter(|message| !is_chatter(message)).map(one).collect()
+        let numbered = numbered.and_then(|(line, text)| Some((line.parse::<usize>().ok()?, text)));
+        let line = numbered.map(|(line, _)| line.saturating_sub(1).max(1));
+        let text = numbered.map_or(ours.unwrap_or(message), |(_, text)| text).trim();
+        let list = if text.contains("Warning: ") { &mut warnings } else { &mut errors };
+        let bare = ["Error: ", "Warning: "].iter().find_map(|kind| text.strip_prefix(kind));
+        list.push((line, bare.unwrap_or(text).to_owned()));
+    }
+    (warnings, errors)
 }

@@ -109,10 +109,12 @@ pub struct Program {
 }
 
 impl Program {
+    #[inline]
     pub fn machine(&self) -> &Machine {
         &self.machine
     }
 
+    #[inline]
     pub fn machine_mut(&mut self) -> &mut Machine {
         &mut self.machine
     }
@@ -142,6 +144,7 @@ impl Program {
     }
 
     /// Whether the call that the present region lasts for has returned, as it can on a wrong path.
+    #[inline]
     pub fn has_left_region(&self) -> bool {
         self.frames.last().is_some_and(|frame| self.machine.calls().len() < frame.depth)
     }
