@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use leak_check::Backend;
 use leak_contract::clauses::{EXECUTION, OBSERVATION};
-use leak_contract::trace::Tracer;
+use leak_contract::trace::{TraceError, Tracer};
 use leak_contract::{Contract, Declaration};
 use leak_cpu::generator::{Fault, Generator, Settings};
 use leak_machine::assembly::layout::INPUT_BYTES;
@@ -47,6 +47,7 @@ fn compare(seeds: Range<u64>) {
         .map(|backend| Tracer::new(&contracts[0], backend).unwrap());
     // How many programs each execution clause gave another trace than `seq` does.
     let mut exercised = vec![0; EXECUTION.len()];
+    let mut untraced = Vec::new();
     for seed in seeds {
         let mut rng = fastrand::Rng::with_seed(seed);
         let program = generators[usize::from(seed % 4 == 1)].program(seed);
@@ -67,20 +68,26 @@ fn compare(seeds: Range<u64>) {
             tracer.sandbox.faulty_page = page;
             tracer.limits.expected = vec![Exception::Divide, Exception::Protection];
         }
-        let hashes = Vec::from_iter(contracts.iter().map(|contract| {
+        let hashes = contracts.iter().map(|contract| {
             let [native, unicorn] = tracers.each_mut().map(|tracer| {
                 tracer.set_contract(contract);
-                let trace = tracer.trace(&input);
-                trace.unwrap_or_else(|error| panic!("seed {seed}, {error:?}:\n{program}"))
+                tracer.trace(&input)
             });
+            let (native, unicorn) = (native?, unicorn?);
             assert_eq!(native, unicorn, "seed {seed}, {contract:?}:\n{program}");
-            native.hash()
-        }));
+            Ok::<_, TraceError>(native.hash())
+        });
+        let hashes: Result<Vec<_>, _> = hashes.collect();
+        let Ok(hashes) = hashes.map_err(|error| untraced.push(format!("seed {seed}: {error}")))
+        else {
+            continue;
+        };
         let executing = &hashes[OBSERVATION.len()..];
         for (count, hash) in exercised.iter_mut().zip(executing) {
             *count += usize::from(*hash != executing[0]);
         }
     }
+    assert!(untraced.is_empty(), "{untraced:#?}");
     for (clause, count) in EXECUTION.iter().zip(exercised).skip(1) {
         assert!(count > 0, "no program exercises `{}`", clause.name);
     }

@@ -22,7 +22,9 @@ pub enum Cause {
     LeftSandbox(u64),
     #[error("it leaves its code: it jumps to offset {}", signed(*.0))]
     LeftCode(u64),
-    #[error("it faults on {0}, and no clause of the contract expects that")]
+    #[error(
+        "it faults on {0}, with no `.macro.fault_handler:` and no clause of the contract for that"
+    )]
     Fault(Fault),
     #[error("it makes a system call")]
     SystemCall,

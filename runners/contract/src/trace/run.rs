@@ -135,7 +135,10 @@ impl<'a, F: FnMut(&mut Machine, &Event)> Run<'a, F> {
                 || self.contract.expects(exception)
         };
         if !fault.exception().is_some_and(is_expected) {
-            return fail(Cause::Fault(fault));
+            return fail(match fault {
+                Fault::Read(at) | Fault::Write(at) => Cause::LeftSandbox(at.wrapping_sub(SANDBOX)),
+                _ => Cause::Fault(fault),
+            });
         }
         let first = !std::mem::replace(&mut self.has_faulted, true);
         let handler = self.assembly.fault_handler.filter(|_| first).ok_or(Halt::Path)?;

@@ -18,6 +18,10 @@ fn each_has_its_cause_and_line() {
     assert_eq!(error(&["1: test al, al; jz 1b"]).0, Cause::Endless(20_000));
     assert_eq!(error(&["mov rax, [r14 + 0x2ff9]"]), (Cause::LeftSandbox(0x3ff9), Some(1)));
     assert_eq!(error(&["mov al, [r14 - 0x1001]"]).0, Cause::LeftSandbox(u64::MAX));
+    assert_eq!(
+        error(&["bts rax, 60", "mov al, [r14 + rax]"]).0,
+        Cause::LeftSandbox(1 << 60 | 0x1000)
+    );
     assert!(matches!(error(&["mov rax, [rip]"]).0, Cause::LeftSandbox(_)));
     assert!(matches!(error(&["nop", "ret"]), (Cause::LeftCode(_), Some(2))));
     assert_eq!(error(&["syscall"]), (Cause::SystemCall, Some(1)));

@@ -6,14 +6,13 @@
 use std::io;
 use std::ptr::NonNull;
 
-use iced_x86::Mnemonic::{Cmppd, Cmpps, Cmpsd, Cmpss};
 use rustc_hash::FxHashMap;
 use unicorn_engine::{
     Arch, Context, HookType, MemType, Mode, Prot, RegisterX86, TlbEntry, TlbType, Unicorn,
     uc_error, uc_reg_read,
 };
 
-use super::plan::Plan;
+use super::plan::{Plan, respell};
 use crate::core::Core;
 use crate::ir::Cell;
 use crate::memory::{Memory, PAGE, Plane};
@@ -184,14 +183,7 @@ impl Engine {
         }
         let (start, length) = (instruction.address(), instruction.decoded.len() as u64);
         let bytes = memory.bytes(Plane::Data, start, length).ok_or(uc_error::FETCH_UNMAPPED)?;
-        let mut bytes = bytes.to_vec();
-        // CPUs ignore the upper bits of a comparison's kind, and Unicorn rejects them.
-        let compares = matches!(instruction.decoded.mnemonic(), Cmpps | Cmppd | Cmpss | Cmpsd);
-        if let Some(kind) =
-            bytes.last_mut().filter(|_| compares && !instruction.decoded.is_string_instruction())
-        {
-            *kind &= 7;
-        }
+        let bytes = respell(&instruction.decoded, bytes.to_vec());
         let places = self.unicorn.get_data_mut().code.places(start, &bytes);
         write(&mut self.unicorn, places)
     }

@@ -110,6 +110,29 @@ fn slot(register: Register) -> Option<Slot> {
     })
 }
 
+/// An encoding with the same meaning and length, where Unicorn gets the usual one wrong.
+pub fn respell(decoded: &iced_x86::Instruction, mut bytes: Vec<u8>) -> Vec<u8> {
+    use Mnemonic::*;
+    const LOCK: u8 = 0xf0;
+    const IGNORED_PREFIX: u8 = 0xf3;
+    match decoded.mnemonic() {
+        // CPUs ignore the upper bits of a comparison's kind, and Unicorn rejects them.
+        Cmpps | Cmppd | Cmpss | Cmpsd if !decoded.is_string_instruction() => {
+            bytes[decoded.len() - 1] &= 7;
+        }
+        // With `lock`, it takes the flags from the wrong value.
+        Neg if decoded.has_lock_prefix() => {
+            bytes
+                .iter_mut()
+                .filter(|byte| **byte == LOCK)
+                .take(1)
+                .for_each(|it| *it = IGNORED_PREFIX);
+        }
+        _ => {}
+    }
+    bytes
+}
+
 /// The flags whose values the manuals define.
 fn defined_flags(decoded: &iced_x86::Instruction) -> u32 {
     use Mnemonic::*;
