@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use leak_check::{Backend, Location};
 use leak_contract::Contract;
+use leak_contract::clauses::{Clause, EXECUTION, OBSERVATION};
 use leak_contract::trace::{Limits, TraceError, Tracer};
 use leak_machine::assembly::layout::INPUT_BYTES;
 use leak_machine::assembly::{Assembly, AssemblyError, FaultyPage, Input};
@@ -17,13 +18,27 @@ use crate::checks::contract;
 use crate::config::Config;
 use crate::{Status, console, files, session};
 
-/// Print what a contract lets an attacker see of an assembly program
-#[derive(clap::Args)]
-#[command(after_help = "\
+const EXAMPLES: &str = "\
 Examples:
   cargo leak trace v1.asm --input input.bin --contract ct-cond
   cargo leak trace v1.asm --input batch.bin --contract ct-seq --hash
-  cargo leak trace mds.asm --input input.bin --contract ct-nullinj-assist --faulty-page no-access")]
+  cargo leak trace mds.asm --input input.bin --contract ct-nullinj-assist --faulty-page no-access";
+
+fn long_help() -> String {
+    fn rows<T>(table: &[Clause<T>]) -> String {
+        table.iter().map(|row| format!("  {:<28}{}\n", row.name, row.summary)).collect()
+    }
+    format!(
+        "A built-in contract joins observation clauses and then execution clauses with hyphens.\n\n\
+         Observation clauses:\n{}\nExecution clauses:\n{}\n{EXAMPLES}",
+        rows(OBSERVATION),
+        rows(EXECUTION)
+    )
+}
+
+/// Print what a contract lets an attacker see of an assembly program
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, after_long_help = long_help())]
 pub struct Args {
     /// The program, in Revizor's assembly format
     #[arg(value_name = "FILE.asm")]

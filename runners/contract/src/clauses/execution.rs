@@ -112,7 +112,7 @@ pub static EXECUTION: &[Clause<Execution>] = &[
     ),
     Clause::new(
         "vspec-ops-gp",
-        "a non-canonical access gives a function of its operands and of the canonical address's data",
+        "a non-canonical access gives a function of its operands",
         fault(&[Protection], OF_OPERANDS),
     ),
     Clause::new(

@@ -9,6 +9,7 @@ mod observation;
 mod revizor;
 
 use leak_check::Backend;
+use leak_contract::clauses::{EXECUTION, OBSERVATION};
 use leak_contract::trace::{Kind, Trace, TraceError, Tracer};
 use leak_contract::{Contract, Declaration};
 use leak_machine::assembly::layout::{INPUT_BYTES, REGISTERS};
@@ -102,5 +103,16 @@ impl Case {
     #[track_caller]
     fn brief(&self, contract: &str) -> String {
         self.brief_under(&Contract::named(contract).unwrap())
+    }
+}
+
+#[test]
+fn the_manual_has_every_clause() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/contracts.md");
+    let manual = std::fs::read_to_string(path).unwrap();
+    let rows = Vec::from_iter(manual.lines().filter_map(|line| line.split('|').nth(1)));
+    let observing = OBSERVATION.iter().map(|clause| clause.name);
+    for name in observing.chain(EXECUTION.iter().map(|clause| clause.name)) {
+        assert!(rows.iter().any(|row| row.contains(&format!("`{name}`"))), "{name}");
     }
 }
