@@ -7,6 +7,7 @@ FIXTURES := $(dir $(wildcard fixtures/*/Cargo.lock))
 
 # Finds a published leak in curve25519-dalek 4.1.2, and proves its current release clean.
 demo: setup
+	@.ci/setup/verilator
 	cargo build --release --locked
 	cd fixtures/demo && { "$(RELEASE)" test --locked; test $$? = 101; }
 
@@ -38,5 +39,6 @@ setup:
 
 # What testing needs besides.
 setup-tests: setup
+	@.ci/setup/verilator
 	@.ci/setup/web
 	@.ci/setup/actionlint

@@ -23,6 +23,7 @@ pub const SCHEMA: &str = include_str!("../templates/leak.schema.json");
 #[serde(default, deny_unknown_fields)]
 pub struct Sections {
     pub defaults: Defaults,
+    pub rtl: Vec<Spanned<leak_rtl::Entry>>,
     #[cfg(engine)]
     pub contract: BTreeMap<String, Spanned<leak_contract::Declaration>>,
     #[cfg(not(engine))]

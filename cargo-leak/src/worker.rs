@@ -24,6 +24,7 @@ pub trait Task: Serialize + DeserializeOwned {
 type Handler = (&'static str, fn(&str) -> serde_json::Result<String>);
 
 const TASKS: &[Handler] = &[
+    handler::<crate::checks::rtl::Simulate>(),
     #[cfg(engine)]
     handler::<crate::checks::contract::Check>(),
     #[cfg(engine)]
@@ -37,9 +38,15 @@ const fn handler<T: Task>() -> Handler {
     })
 }
 
+thread_local!(static WORKER: RefCell<Option<Worker>> = const { RefCell::new(None) });
+
+/// Ends this thread's worker, so that the next task gets a new one.
+pub fn retire() {
+    WORKER.take();
+}
+
 /// Has this thread's worker perform a task.
 pub fn perform<T: Task>(task: &T) -> Result<T::Answer> {
-    thread_local!(static WORKER: RefCell<Option<Worker>> = const { RefCell::new(None) });
     let mut worker = match WORKER.take() {
         Some(worker) => worker,
         None => Worker::start().context("cannot start a worker process")?,

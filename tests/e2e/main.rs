@@ -11,6 +11,7 @@ mod init;
 mod install;
 mod outputs;
 mod replay;
+mod rtl;
 mod select;
 mod settings;
 mod tiny;

@@ -6,6 +6,7 @@
 pub mod code;
 #[cfg(engine)]
 pub mod contract;
+pub mod rtl;
 mod variants;
 
 use std::collections::{BTreeMap, HashMap};
@@ -21,7 +22,7 @@ use crate::session::Session;
 type Planner = fn(&Arc<Session>) -> Result<Plan>;
 
 /// For what `leak.toml` declares.
-const PLANNERS: &[Planner] = &[];
+const PLANNERS: &[Planner] = &[rtl::plan];
 
 /// One libtest test.
 pub struct Test {

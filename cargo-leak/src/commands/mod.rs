@@ -6,6 +6,7 @@ mod init;
 mod merge;
 mod one;
 mod replay;
+mod rtl;
 mod test;
 #[cfg(engine)]
 pub mod trace;
@@ -60,6 +61,7 @@ enum Command {
     Replay(Box<replay::Args>),
     Accept(Box<accept::Args>),
     Merge(merge::Args),
+    Rtl(Box<rtl::Args>),
     #[cfg(engine)]
     Trace(trace::Args),
     /// Print the JSON Schema of leak.toml, for editors
@@ -99,6 +101,7 @@ pub fn run() -> Result<Status> {
         Command::Replay(args) => replay::run(*args),
         Command::Accept(args) => accept::run(*args),
         Command::Merge(args) => merge::run(args),
+        Command::Rtl(args) => rtl::run(*args),
         #[cfg(engine)]
         Command::Trace(args) => trace::run(args),
         Command::Schema => console::print(config::SCHEMA).map(|()| Status::Passed),
