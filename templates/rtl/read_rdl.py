@@ -159,7 +159,7 @@ def compile_all(paths: list[str], scratch: str) -> tuple[RDLCompiler, list[str]]
         except Refusal as refusal:
             lacking = re.match(r"Type '(\w+)' is not defined", refusal.message)
             for other in paths[index + 1:] + REQUEST["library"] if lacking else []:
-                if lacking and other not in paths[:index + 1] and re.search(rf"\b(reg|regfile|field|mem|enum)\s+{lacking[1]}\b", text_of(other)):
+                if lacking and other not in paths[:index + 1] and re.search(rf"\b(addrmap|reg|regfile|field|mem|enum)\s+{lacking[1]}\b", text_of(other)):
                     return compile_all([other, *(known for known in paths if known != other)], scratch)
             raise
     return compiler, read

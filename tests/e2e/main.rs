@@ -11,7 +11,6 @@ mod init;
 mod install;
 mod outputs;
 mod replay;
-mod rtl;
 mod select;
 mod settings;
 mod tiny;

@@ -104,6 +104,12 @@ impl Surface {
                 register.name, register.location
             ));
         }
+        // Where the package has a register at that offset, this is another name for it.
+        let listed: std::collections::HashSet<_> =
+            surface.registers[..described].iter().map(|register| register.offset).collect();
+        surface
+            .registers
+            .retain(|register| !(register.unlisted && listed.contains(&register.offset)));
         surface.registers.sort_by(|a, b| (&a.interface, a.offset).cmp(&(&b.interface, b.offset)));
         surface.validate()?;
         Ok(surface)
