@@ -4,7 +4,6 @@ Prints JSON: for each contract, the traces a second and the length of the first 
 """
 
 import json
-import os
 import re
 import sys
 import time
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy
 from rvzr import factory
+from rvzr.arch.x86.asm_parser import _ASM_SYNONYMS
 from rvzr.config import CONF
 from rvzr.isa_spec import InstructionSet
 from rvzr.tc_components.test_case_data import InputData
@@ -42,12 +42,13 @@ def instruction_set(program: str) -> InstructionSet:
             found = re.match(r"((?:lock |rep\w* )?[a-z]\w*)([^#]*)", line.strip())
             if found:
                 name, operands = found[1], [text.strip() for text in found[2].split(",")]
-                kind = "UNCOND_BR" if name == "jmp" else "COND_BR" if name[0] == "j" else "BINARY"
+                jumps = operands[0].startswith(".")
+                kind = "UNCOND_BR" if name == "jmp" else "COND_BR" if jumps else "BINARY"
                 forms.append(
                     {
-                        "name": name,
+                        "name": _ASM_SYNONYMS.get(name, name),
                         "category": f"BASE-{kind}",
-                        "is_control_flow": kind != "BINARY",
+                        "is_control_flow": jumps,
                         "operands": [operand(text) for text in operands if text],
                         "implicit_operands": [],
                     }
@@ -86,4 +87,4 @@ if __name__ == "__main__":
     CONF.set_to_arch_defaults()
     CONF.contract_observation_clause = "ct"
     batch = read_inputs(sys.argv[1], int(sys.argv[2]))
-    json.dump(rates(os.path.abspath(sys.argv[3]), batch), sys.stdout)
+    json.dump(rates(sys.argv[3], batch), sys.stdout)
