@@ -25,6 +25,10 @@ pub struct Sections {
     pub defaults: Defaults,
     pub rtl: Vec<Spanned<leak_rtl::Entry>>,
     #[cfg(engine)]
+    pub cache: BTreeMap<String, Spanned<leak_cache::Declaration>>,
+    #[cfg(not(engine))]
+    pub cache: BTreeMap<String, Spanned<toml::Table>>,
+    #[cfg(engine)]
     pub contract: BTreeMap<String, Spanned<leak_contract::Declaration>>,
     #[cfg(not(engine))]
     pub contract: BTreeMap<String, Spanned<toml::Table>>,
@@ -37,6 +41,8 @@ pub struct Defaults {
     pub opt_levels: Option<Choices<OptLevel>>,
     pub cpus: Option<Choices<CpuLevel>>,
     pub max_instructions: Option<std::num::NonZeroU64>,
+    /// How many times the default amount of work a cache bound may take.
+    pub cache_budget: Option<std::num::NonZeroU32>,
     /// Read from the workspace's file alone: one build has one profile.
     pub profile: Option<Spanned<String>>,
 }

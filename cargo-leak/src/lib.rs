@@ -39,6 +39,14 @@ enum Status {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    #[cfg(engine)]
+    if let Some(mut compiler) = cargo::link_map::compiler() {
+        let error = anyhow::Error::from(std::os::unix::process::CommandExt::exec(&mut compiler));
+        console::error(
+            &error.context(format!("cannot run `{}`", compiler.get_program().display())),
+        );
+        return ExitCode::FAILURE;
+    }
     let status = commands::run().unwrap_or_else(|error| {
         console::error(&error);
         Status::CouldNotRun

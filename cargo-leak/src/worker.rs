@@ -26,6 +26,10 @@ type Handler = (&'static str, fn(&str) -> serde_json::Result<String>);
 const TASKS: &[Handler] = &[
     handler::<crate::checks::rtl::Simulate>(),
     #[cfg(engine)]
+    handler::<crate::checks::cache::Check>(),
+    #[cfg(engine)]
+    handler::<crate::checks::cache::Replay>(),
+    #[cfg(engine)]
     handler::<crate::checks::contract::Check>(),
     #[cfg(engine)]
     handler::<crate::checks::contract::Replay>(),

@@ -5,6 +5,7 @@
 mod backends;
 mod bad_days;
 mod baseline;
+mod cache;
 mod config;
 mod harnesses;
 mod init;

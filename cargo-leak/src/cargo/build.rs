@@ -73,12 +73,12 @@ impl Cargo {
         } else {
             FlagSource::BuildTable
         };
-        let mut build = self.run_build(request, &target, source)?;
+        let mut build = self.run_build(request, &config, &target, source)?;
         if source == FlagSource::BuildTable
             && !build.binaries.iter().all(|binary| record::has_debug_info(&binary.path))
         {
             // A `[target]` table in a file that `include` or `--config` names won over `[build]`.
-            build = self.run_build(request, &target, FlagSource::TargetTable)?;
+            build = self.run_build(request, &config, &target, FlagSource::TargetTable)?;
         }
         let own = own.map(|own| own.flags).unwrap_or_default();
         if own.iter().any(|flag| flag.contains("prefer-dynamic")) {
@@ -112,11 +112,42 @@ impl Cargo {
         })
     }
 
-    fn run_build(&self, request: &Request, target: &str, source: FlagSource) -> Result<Build> {
+    /// The user's own `rustc-wrapper`.
+    #[cfg(engine)]
+    fn wrapper(&self, config: &cargo_config2::Config) -> Option<PathBuf> {
+        let from_flag = self.flags.config.iter().rev().find_map(|setting| {
+            let text = std::fs::read_to_string(setting).unwrap_or_else(|_| setting.clone());
+            Some(
+                text.parse::<toml::Table>()
+                    .ok()?
+                    .get("build")?
+                    .get("rustc-wrapper")?
+                    .as_str()?
+                    .to_owned(),
+            )
+        });
+        let from_flag = from_flag.and_then(|path| {
+            if path.contains('/') { std::path::absolute(path).ok() } else { Some(path.into()) }
+        });
+        env::var_os("RUSTC_WRAPPER")
+            .map(PathBuf::from)
+            .or(from_flag)
+            .or(config.build.rustc_wrapper.clone())
+    }
+
+    fn run_build(
+        &self,
+        request: &Request,
+        config: &cargo_config2::Config,
+        target: &str,
+        source: FlagSource,
+    ) -> Result<Build> {
         let mut command = self.command("test");
         command.args(["--no-run", "--message-format=json-render-diagnostics", "--target", target]);
         command.args(["--profile", request.profile]).arg("--target-dir").arg(request.folder);
         command.args(self.flags.build(request.targets).0);
+        #[cfg(engine)]
+        super::link_map::request(&mut command, self.wrapper(config).as_deref())?;
         let mut flags = DEBUG_FLAGS.map(String::from).to_vec();
         if let Some(level) = request.opt_level {
             // The profile's value reaches C code; the flag wins over each package's override.

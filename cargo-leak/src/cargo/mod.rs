@@ -2,6 +2,8 @@
 
 mod build;
 mod flags;
+#[cfg(engine)]
+pub mod link_map;
 mod memo;
 
 use std::env;

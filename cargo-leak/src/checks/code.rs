@@ -42,6 +42,8 @@ const PROPERTIES: &[PropertyKind] = &[
         validate: super::contract::validate,
         read: super::contract::property,
     },
+    #[cfg(engine)]
+    PropertyKind { name: "cache", validate: super::cache::validate, read: super::cache::property },
 ];
 
 pub fn plan(session: &Arc<Session>) -> Result<Plan> {
@@ -54,7 +56,7 @@ pub fn plan(session: &Arc<Session>) -> Result<Plan> {
     let first = Discovery::new(session, first_level(session, member), &flags.targets)?;
     let mut claims = Vec::new();
     for function in first.functions(session) {
-        if function.record.module.split("::").next() == Some(&function.binary.target.crate_name()) {
+        if function.is_own() {
             for attribute in &function.record.checks {
                 claims.push(Claim::new(session, function, attribute)?);
             }
@@ -99,7 +101,7 @@ pub struct Discovery {
 /// An annotated function in one binary.
 #[derive(Clone, Copy)]
 pub struct Function<'a> {
-    member: &'a Member,
+    pub member: &'a Member,
     binary: &'a Binary,
     pub record: &'a Record,
 }
@@ -146,8 +148,13 @@ impl Discovery {
 }
 
 impl Function<'_> {
+    /// Whether it is the binary's own, and not a dependency's.
+    pub fn is_own(self) -> bool {
+        self.record.module.split("::").next() == Some(&self.binary.target.crate_name())
+    }
+
     /// `PACKAGE::PATH::FUNCTION`.
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         let (package, target) = (&self.member.name, &self.binary.target);
         let is_main =
             target.kind == Kind::Lib || target.kind == Kind::Bin && target.name == *package;

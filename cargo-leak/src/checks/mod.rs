@@ -3,6 +3,8 @@
 //! A new kind is a module and one line: in [`PLANNERS`] if `leak.toml` declares it, or in
 //! `code::PROPERTIES` if an attribute does.
 
+#[cfg(engine)]
+pub mod cache;
 pub mod code;
 #[cfg(engine)]
 pub mod contract;

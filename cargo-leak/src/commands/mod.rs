@@ -3,6 +3,8 @@
 mod accept;
 mod doctor;
 mod init;
+#[cfg(engine)]
+mod measure;
 mod merge;
 mod one;
 mod replay;
@@ -59,6 +61,8 @@ enum Command {
     Init(init::Args),
     Doctor(doctor::Args),
     Replay(Box<replay::Args>),
+    #[cfg(engine)]
+    Measure(Box<measure::Args>),
     Accept(Box<accept::Args>),
     Merge(merge::Args),
     Rtl(Box<rtl::Args>),
@@ -99,6 +103,8 @@ pub fn run() -> Result<Status> {
         Command::Init(args) => init::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Replay(args) => replay::run(*args),
+        #[cfg(engine)]
+        Command::Measure(args) => measure::run(*args),
         Command::Accept(args) => accept::run(*args),
         Command::Merge(args) => merge::run(args),
         Command::Rtl(args) => rtl::run(*args),

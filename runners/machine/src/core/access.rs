@@ -140,6 +140,11 @@ impl Core {
         sight: Sight,
     ) -> Word {
         let address = self.offset(base, op.immediate);
+        if let Some((_, range)) = self.confined.iter().find(|(value, _)| *value == address.value)
+            && address.colours().any()
+        {
+            self.terms.confine(address.term, *range);
+        }
         if span > 0 {
             self.show_address(sight, instruction, address, span);
         }

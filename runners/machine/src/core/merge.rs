@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Checkpoint;
 use crate::colour::Word;
-use crate::ir::{Cell, Function, STATE, Shape};
+use crate::ir::{Cell, Function, Range, STATE, Shape};
 use crate::machine::Machine;
 use crate::memory::{Plane, Rights};
 use crate::symbolic::{Term, Variable};
@@ -71,6 +71,11 @@ impl Machine {
     pub fn force(&mut self, fork: &Checkpoint, pc: u64) {
         self.core.terms.return_to(fork.path());
         self.set_pc(pc);
+    }
+
+    /// Until the next call, a coloured address that has one of these values is taken to stay in its range.
+    pub fn confine(&mut self, addresses: &[(u64, Range)]) {
+        addresses.clone_into(&mut self.core.confined);
     }
 
     /// What has changed since a checkpoint.

@@ -43,6 +43,8 @@ pub(crate) struct Core {
     pub sights: Sights,
     /// Whether events without a colour are reported too.
     pub reports_all: bool,
+    /// The ranges that coloured addresses with these values are known to lie in.
+    pub confined: Vec<(u64, crate::ir::Range)>,
     /// Whether anything has been given the public colour.
     pub has_public: bool,
     /// How the accesses of this instruction get past their faults.
@@ -66,6 +68,7 @@ impl Core {
             tracking: Tracking::Concrete,
             sights: Sights::default(),
             reports_all: false,
+            confined: Vec::new(),
             has_public: false,
             leniency: None,
             pc: 0,

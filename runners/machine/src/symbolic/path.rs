@@ -130,6 +130,13 @@ impl Terms {
         }
     }
 
+    /// Notes a range that follows from the current path.
+    pub(crate) fn confine(&mut self, term: Term, range: Range) {
+        if term != Term::UNKNOWN {
+            self.refine(term, range, 0);
+        }
+    }
+
     fn refine(&mut self, term: Term, range: Range, depth: u8) {
         let (node, old) = (*self.node(term), self.bounds(term));
         let range = old.meet(range);

@@ -33,7 +33,10 @@ impl Terms {
 
     /// A word with the value that its term has now.
     pub(crate) fn refreshed(&self, word: Word) -> Word {
-        let unknown = if word.term == Term::UNKNOWN { 0 } else { word.known().unknown };
+        let unknown = word.known().unknown;
+        if unknown == 0 || word.term == Term::UNKNOWN {
+            return word;
+        }
         Word { value: word.value & !unknown | self.node(word.term).value & unknown, ..word }
     }
 
