@@ -39,6 +39,7 @@ struct Assignment<'a> {
     /// The conditions under which it has been read.
     used: Vec<Bool>,
     overriders: Vec<Position>,
+    arms: Vec<(Id, usize)>,
 }
 
 /// Where in a process a statement lies.
@@ -58,6 +59,8 @@ struct Process<'a> {
     by_variable: HashMap<Id, Vec<usize>>,
     /// False once a `break`, `continue` or `return` may have been taken.
     running: Bool,
+    /// Each `if` and `case` around the statement, with the arm that holds it.
+    arms: Vec<(Id, usize)>,
 }
 
 impl<'a> Process<'a> {
@@ -69,6 +72,7 @@ impl<'a> Process<'a> {
             assignments: Vec::new(),
             by_variable: HashMap::new(),
             running: always.clone(),
+            arms: Vec::new(),
         };
         this.block(
             process.list("stmtsp"),
@@ -79,6 +83,18 @@ impl<'a> Process<'a> {
 
     fn block(&mut self, statements: impl Iterator<Item = &'a Node>, path: &Path) {
         statements.for_each(|statement| self.statement(statement, path));
+    }
+
+    fn arm(
+        &mut self,
+        of: &Node,
+        arm: usize,
+        statements: impl Iterator<Item = &'a Node>,
+        path: &Path,
+    ) {
+        self.arms.push((of.id, arm));
+        self.block(statements, path);
+        self.arms.pop();
     }
 
     /// Notes that what an expression reads has had its effect.
@@ -99,7 +115,7 @@ impl<'a> Process<'a> {
             variables.iter().filter_map(|variable| self.by_variable.get(variable)).flatten()
         {
             let assignment = &mut self.assignments[index];
-            if assignment.node.kind == "ASSIGN" {
+            if assignment.node.kind == "ASSIGN" && !assignment.is_apart_from(&self.arms) {
                 assignment.used.extend(
                     assignment.alive.iter().map(|(_, alive)| Bool::and(&[alive, &path.reached])),
                 );
@@ -135,10 +151,12 @@ impl<'a> Process<'a> {
             ("IF", Some(condition)) => {
                 self.read(condition, path);
                 let condition = self.terms.truth(condition);
-                self.block(node.list("thensp"), &branch(&path.reached, condition.clone()));
+                self.arm(node, 0, node.list("thensp"), &branch(&path.reached, condition.clone()));
                 let otherwise = branch(&path.reached, condition.not());
                 let chained = node.list("elsesp").map(|statement| &statement.kind).eq(["IF"]);
-                self.block(
+                self.arm(
+                    node,
+                    1,
                     node.list("elsesp"),
                     &if chained { otherwise } else { last(otherwise.reached) },
                 );
@@ -159,11 +177,13 @@ impl<'a> Process<'a> {
                     node.list("itemsp").partition(|item| item.child("condsp").is_some());
                 let hits = Vec::from_iter(items.iter().copied().map(hit));
                 let mut remaining = path.reached.clone();
-                for (item, hit) in items.into_iter().zip(hits) {
-                    self.block(item.list("stmtsp"), &branch(&remaining, hit.clone()));
+                for ((item, hit), arm) in items.into_iter().zip(hits).zip(1..) {
+                    self.arm(node, arm, item.list("stmtsp"), &branch(&remaining, hit.clone()));
                     remaining = Bool::and(&[remaining, hit.not()]);
                 }
-                self.block(
+                self.arm(
+                    node,
+                    0,
                     defaults.into_iter().flat_map(|item| item.list("stmtsp")),
                     &last(remaining),
                 );
@@ -236,6 +256,9 @@ impl<'a> Process<'a> {
         for place in Vec::from_iter(targets.into_iter().filter_map(|target| self.place(target))) {
             for &index in self.by_variable.get(&place.variable).into_iter().flatten() {
                 let earlier = &mut self.assignments[index];
+                if earlier.is_apart_from(&self.arms) {
+                    continue;
+                }
                 let whole = earlier.place.path.len() > place.path.len()
                     && target.is_reference()
                     && earlier.place.path.starts_with(&place.path);
@@ -268,6 +291,7 @@ impl<'a> Process<'a> {
                     alive,
                     used: Vec::new(),
                     overriders: Vec::new(),
+                    arms: self.arms.clone(),
                 });
             }
         }
@@ -304,6 +328,15 @@ fn possible(solver: &Solver, claim: &Bool) -> SatResult {
 }
 
 impl Assignment<'_> {
+    /// Whether it lies in another arm of some branch. Leaving those out keeps a long `case` linear.
+    fn is_apart_from(&self, arms: &[(Id, usize)]) -> bool {
+        self.arms
+            .iter()
+            .zip(arms)
+            .find(|(own, other)| own != other)
+            .is_some_and(|(own, other)| own.0 == other.0)
+    }
+
     fn effect(&self) -> Bool {
         Bool::or(&Vec::from_iter(self.used.iter().chain(self.alive.iter().map(|(_, alive)| alive))))
     }

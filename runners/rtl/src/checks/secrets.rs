@@ -237,6 +237,10 @@ pub(super) fn readback(lab: &mut Lab, name: &str) -> Result<Outcome> {
     let public: HashSet<_> = declared_reads.concat().iter().filter_map(Op::address).collect();
     let span = map.span();
     let reads = Vec::from_iter(span.iter().map(|&at| Op::Read { at, mask: map.all_bits(at) }));
+    // A made workload cannot say which results are public, so only its writes of secrets are used.
+    let is_used =
+        |step: &&Step| !lab.setup.entry.workload.is_empty() || step.secret_register().is_some();
+    let until = control.steps.iter().take_while(is_used).count();
     let from = control
         .steps
         .iter()
@@ -263,7 +267,7 @@ pub(super) fn readback(lab: &mut Lab, name: &str) -> Result<Outcome> {
         let steps = lab.compile(&control.steps, &varied, draw)?;
         lab.bench.restart();
         lab.bench.begin(&control.deadline())?;
-        for (step, ops) in steps.iter().enumerate() {
+        for (step, ops) in steps.iter().enumerate().take(until) {
             if lab.bench.run(ops)?.cut_off {
                 break;
             } else if step < from {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{self, Protocol, Scalar};
+use super::buses::{BusPort, SIGNATURES, Signature};
+use crate::config::{self, Scalar};
 use crate::error::bail;
 use crate::netlist::{Design, Leaf, Port, Trigger};
 use crate::spec::ones;
@@ -17,46 +18,6 @@ const DIRECTIONS: [&str; 9] = ["i", "o", "in", "out", "req", "rsp", "resp", "h2d
 const NOT_CLOCKS: [&str; 16] = [
     "en", "enable", "req", "ack", "sel", "gate", "byp", "val", "valid", "div", "ok", "rst",
     "reset", "status", "stop", "off",
-];
-
-/// A protocol's signals. The first input is the one that gives the bus away.
-struct Signature {
-    protocol: Protocol,
-    inputs: &'static [&'static str],
-    outputs: &'static [&'static str],
-    optional_inputs: &'static [&'static str],
-    optional_outputs: &'static [&'static str],
-}
-
-const SIGNATURES: [Signature; 4] = [
-    Signature {
-        protocol: Protocol::Tlul,
-        inputs: &["avalid", "aopcode", "aaddress", "adata"],
-        outputs: &["dvalid", "ddata"],
-        optional_inputs: &["amask", "asize", "dready", "ausercmdintg", "auserdataintg"],
-        optional_outputs: &["aready", "derror", "ddenied"],
-    },
-    Signature {
-        protocol: Protocol::Apb,
-        inputs: &["psel", "penable", "pwrite", "paddr", "pwdata"],
-        outputs: &["prdata"],
-        optional_inputs: &["pstrb"],
-        optional_outputs: &["pready", "pslverr"],
-    },
-    Signature {
-        protocol: Protocol::AhbLite,
-        inputs: &["htrans", "hwrite", "haddr", "hwdata"],
-        outputs: &["hrdata"],
-        optional_inputs: &["hsel", "hsize", "hready", "hreadyin", "hwstrb", "hprot"],
-        optional_outputs: &["hreadyout", "hready", "hresp"],
-    },
-    Signature {
-        protocol: Protocol::Axi4Lite,
-        inputs: &["awvalid", "awaddr", "wvalid", "wdata", "bready", "arvalid", "araddr", "rready"],
-        outputs: &["awready", "wready", "bvalid", "arready", "rvalid", "rdata"],
-        optional_inputs: &["wstrb", "wlast", "awsize", "arsize"],
-        optional_outputs: &["bresp", "rresp"],
-    },
 ];
 
 /// Bits of a port.
@@ -79,37 +40,6 @@ impl Pin {
             width: leaf.part.width,
             low: leaf.low,
         }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct BusPort {
-    pub protocol: Protocol,
-    /// What its signals' names have in common.
-    pub name: String,
-    /// By the protocol's names, in lower case and without underscores.
-    pub inputs: BTreeMap<String, Pin>,
-    pub outputs: BTreeMap<String, Pin>,
-}
-
-impl BusPort {
-    fn input(&self, names: [&str; 4]) -> &Pin {
-        names
-            .iter()
-            .find_map(|name| self.inputs.get(*name))
-            .expect("every protocol requires one of these")
-    }
-
-    pub fn address(&self) -> &Pin {
-        self.input(["aaddress", "paddr", "haddr", "awaddr"])
-    }
-
-    pub fn address_bits(&self) -> u32 {
-        self.address().low + self.address().width
-    }
-
-    pub fn data_width(&self) -> u32 {
-        self.input(["adata", "pwdata", "hwdata", "wdata"]).width
     }
 }
 

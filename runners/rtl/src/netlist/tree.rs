@@ -156,8 +156,11 @@ impl Tree {
         let unreadable = |error: serde_json::Error| {
             Error::new(format!("Verilator's JSON dump is not understood: {error}"))
         };
-        let meta: Meta =
-            serde_json::from_str(&crate::cache::read_text(meta)?).map_err(unreadable)?;
+        // Verilator writes each `realpath` with C's octal escapes, which JSON lacks. It is not used.
+        let meta = ["\\0", "\\1", "\\2", "\\3"]
+            .iter()
+            .fold(crate::cache::read_text(meta)?, |text, escape| text.replace(escape, ""));
+        let meta: Meta = serde_json::from_str(&meta).map_err(unreadable)?;
         let text = crate::cache::read_text(dump)?;
         let mut reader = serde_json::Deserializer::from_str(&text);
         reader.disable_recursion_limit();

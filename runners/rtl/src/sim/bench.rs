@@ -233,6 +233,14 @@ impl Bench {
         Ok(())
     }
 
+    /// Follows flops that were written from outside.
+    fn settle(&mut self) -> Result<()> {
+        // The model skips the logic of an input that is as its last evaluation saw it. So it must see
+        // the inputs that it is settled with, or one that went back would leave that logic stale.
+        self.evaluate()?;
+        self.model.settle()
+    }
+
     #[inline]
     pub fn is_busy(&self) -> bool {
         !matches!(self.now.activity, Activity::Idle)
@@ -313,7 +321,7 @@ impl Bench {
             self.now.disturbed |= new != old;
         } else {
             self.model.set(wire, new);
-            self.model.settle()?;
+            self.settle()?;
             self.now.disturbed |= self.model.get(wire) != old;
         }
         if hold.is_some() {
@@ -425,7 +433,7 @@ impl Bench {
         }
         if moved {
             self.now.disturbed = true;
-            self.model.settle()?;
+            self.settle()?;
         }
         let cycle = self.now.cycle;
         let due = Vec::from_iter(self.now.pending.extract_if(.., |(at, _)| *at <= cycle));
