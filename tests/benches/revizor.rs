@@ -107,7 +107,8 @@ fn main() {
         }
         for (slowest, (backend, ..)) in slowest_start.iter_mut().zip(BACKENDS) {
             let flags = format!("--input one --contract ct-cond --backend {backend}");
-            *slowest = slowest.max(Cost::of(&mut trace(&flags), 10).passing().wall);
+            // On one core, this is also the time by the clock of a machine with nothing else to do.
+            *slowest = slowest.max(Cost::of(&mut trace(&flags), 10).passing().cpu);
         }
     }
 
