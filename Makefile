@@ -29,6 +29,8 @@ soak: setup-tests
 
 bench: setup
 	@.ci/setup/valgrind
+	@.ci/setup/verilator
+	@.ci/setup/opentitan
 	@.ci/setup/revizor
 	cargo build --release --locked
 	CARGO_LEAK="$(RELEASE)" cargo bench --locked --profile dev --package leak-e2e

@@ -12,6 +12,7 @@ mod init;
 mod install;
 mod outputs;
 mod replay;
+mod rtl;
 mod select;
 mod settings;
 mod tiny;

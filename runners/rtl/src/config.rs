@@ -28,6 +28,8 @@ pub struct Entry {
     pub prefer: Vec<PathBuf>,
     pub bus: Option<Protocol>,
     pub bus_port: Option<String>,
+    /// False for a bus that takes whole words only.
+    pub strobes: Option<bool>,
     pub clock: Option<String>,
     pub reset: Option<String>,
     pub alerts: Option<Vec<String>>,

@@ -86,7 +86,7 @@ const CASES: &[(&str, &str, &[&str])] = &[
     (
         "through_a_variable",
         "dead-write",
-        &["always_comb begin y = 0; y[7] = 1; q = n; if (q != n) y = 1; end"],
+        &["always_comb begin y = 0; q = n & 15; if (q[0] && !n[0]) y = 1; end"],
     ),
     ("read_first", "", &["always_comb begin y = 0; if (a) y = 1; q = y; y = 2; end"]),
     (
@@ -96,7 +96,7 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ),
     ("partly_overridden", "", &["always_comb begin y = 0; if (a) y = '1; y[3:0] = 0; end"]),
     (
-        "parameter",
+        "parameterised",
         "",
         &["always_ff @(posedge clk) begin if (Fast) q <= 1; if (a) q <= 3; if (!Fast) q <= 2; end"],
     ),

@@ -83,7 +83,7 @@ fn a_design_that_cannot_be_built_fails_its_tests() {
 fn block(name: &str, reset: u32) -> String {
     format!(
         "module {name} (input logic clk, rst_n, psel, penable, pwrite, input logic [7:0] paddr,
-  input logic [31:0] pwdata, output logic [31:0] prdata, input logic \\a\"b*/ );
+  input logic [31:0] pwdata, output logic [31:0] prdata, input logic \\a*/;b );
   always_ff @(posedge clk) if (!rst_n) prdata <= {reset}; else if (psel && penable && pwrite) prdata <= pwdata;
   always @(posedge clk) $display(\"this is no part of any report\");
 endmodule\n"

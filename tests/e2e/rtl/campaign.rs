@@ -62,7 +62,8 @@ fn each_outcome_has_its_flop() {
 #[test]
 fn what_reaches_a_privilege_unwatched_ranks_first() {
     let result = json(&Fixture::new("rtl"), "rank vault_apb");
-    assert_eq!(result["signals"][0]["name"], "core.lock_q");
+    assert_eq!(result["signals"][0]["name"], "core.trace_q");
+    assert_eq!(result["signals"][1]["name"], "core.lock_q");
     assert!(
         signal(&result, "core.trace_q")["score"].as_f64()
             > signal(&result, "core.once_q")["score"].as_f64()

@@ -131,7 +131,7 @@ fn each_fault_fails_its_own_tests() {
     let test = "rtl::CountBitUnchecked::fault-detection::core.count_q";
     run.says("a flip of bit 3 of `core.count_q` in cycle")
         .says("`tl_o.d_data` is the first output to differ");
-    assert_eq!(report.check(test).sites(), ["fault-detection rtl/vault_core.sv:28"]);
+    assert_eq!(report.check(test).sites(), ["fault-detection rtl/vault_core.sv:27"]);
     assert!(["module faulty", "module control"].iter().all(|scope| waveform(test).contains(scope)));
 
     for test in [
@@ -151,6 +151,9 @@ fn each_fault_fails_its_own_tests() {
         planted("vault_tlul", "Clean").replace("'Clean'", "'CountBitUnchecked'"),
     );
     fixture.leak(&format!("replay {test}")).exits(0);
+
+    fixture.write("leak.toml", planted("vault_tlul", "StrobeIgnored") + "strobes = false\n");
+    fixture.leak("test access-policy::DATA").exits(0);
 
     let allow =
         "allow = [{ invariant = 'clear', subject = 'core.acc*', reason = 'it is public' }]\n";

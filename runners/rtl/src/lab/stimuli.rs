@@ -53,6 +53,9 @@ impl Lab {
 
     /// The strobes of every write that is narrower than a word.
     pub(crate) fn narrow_strobes(&self, at: Address) -> Vec<u8> {
+        if self.setup.entry.strobes == Some(false) {
+            return Vec::new();
+        }
         let bus = &self.bench.buses[at.bus];
         bus.partial_strobes().into_iter().chain(bus.has_strobes().then_some(0)).collect()
     }
