@@ -22,6 +22,11 @@ fn the_tiny_programs() {
 }
 
 #[test]
+fn the_spectre_gadgets() {
+    assert!(compare("spectre", "--opt-level 3") > 40);
+}
+
+#[test]
 fn a_level_past_unicorns_is_skipped_by_name() {
     let flags = "--locked --opt-level 3 --cpu x86-64-v3 --backend unicorn ::look_up::";
     Fixture::new("tiny").leak(&format!("test {flags}")).exits(2).says("Unicorn cannot run avx");
