@@ -119,6 +119,14 @@ fn wide_secrets_that_come_apart_give_exact_counts() {
 }
 
 #[test]
+fn the_standard_librarys_searches_are_followed_to_their_end() {
+    for entry in measurements("compared key_name --observer line-trace") {
+        let [lower, upper] = bits(&entry);
+        assert!(lower >= 1.0 && upper < 11.0, "{entry}");
+    }
+}
+
+#[test]
 fn each_verdict_says_what_it_rests_on() {
     let (run, report) = Fixture::new("cache").test("--locked --skip collatz");
     let result = |name: &str| {

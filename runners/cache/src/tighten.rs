@@ -39,7 +39,7 @@ pub struct Budget {
 impl Budget {
     pub fn new(scale: u64) -> Self {
         let [counting, enumeration, search, glances] =
-            [1500, 3000, 300, 300].map(|millions| Work(millions * 1_000_000 * scale));
+            [1500, 3000, 200, 300].map(|millions| Work(millions * 1_000_000 * scale));
         Self { counting, enumeration, search, glances, scale }
     }
 

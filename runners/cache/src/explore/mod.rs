@@ -41,7 +41,7 @@ pub struct Effort {
 
 impl Effort {
     pub fn new(budget: u64, seed: u64) -> Self {
-        let solver = Solver::new(12_000_000 * budget);
+        let solver = Solver::new(4_000_000 * budget);
         let steering =
             Steering { solver, rng: Rng::with_seed(seed), work: Work(500_000_000 * budget) };
         Self { running: Work(1_200_000_000 * budget), steering }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use leak_machine::ir::mask;
+use leak_machine::ir::{Function, Range, mask};
 use leak_machine::program::{Input, Leaf};
 use leak_machine::symbolic::{Answer, Goal, Kind, Solver, Term, Terms, Variable};
 use leak_machine::{Event, Sight};
@@ -50,6 +50,47 @@ impl Trial {
     }
 }
 
+/// A term's range, given that neither of two values is below the other where the newest conditions before it
+/// make them equal. The index that a binary search finds is in bounds for that reason alone.
+///
+/// [`Terms::range`] is no use here: the current path has already fixed the term's own value.
+fn range_given_equalities(terms: &Terms, event: &Event) -> Range {
+    fn range(terms: &Terms, term: Term, equal: &[(u8, [Term; 2])], depth: u8) -> Range {
+        let node = terms.node(term);
+        let (Kind::Apply(shape), [a, b, c], 1..) = (node.kind, node.operands, depth) else {
+            return node.range;
+        };
+        let is_strict = matches!(shape.function, Function::Below | Function::Less)
+            && terms.node(c).range.high == 0;
+        if is_strict && [[a, b], [b, a]].iter().any(|pair| equal.contains(&(shape.width, *pair))) {
+            return Range::exactly(0);
+        }
+        node.range.meet(Range::of(
+            shape,
+            node.operands.map(|operand| range(terms, operand, equal, depth - 1)),
+        ))
+    }
+    let applied = |term: Term, function| match terms.node(term).kind {
+        Kind::Apply(shape) if shape.function == function => {
+            Some((shape.width, terms.node(term).operands))
+        }
+        _ => None,
+    };
+    let equality = |(term, value): (Term, u64)| {
+        let (flag, value) = match applied(term, Function::Xor) {
+            Some((1, [flag, one, _])) if terms.node(one).range == Range::exactly(1) => {
+                (flag, value ^ 1)
+            }
+            _ => (term, value),
+        };
+        applied(flag, Function::Equal)
+            .filter(|_| value == 1)
+            .map(|(width, [a, b, _])| (width, [a, b]))
+    };
+    let equal = Vec::from_iter(terms.conditions(event.path).take(4).filter_map(equality));
+    range(terms, event.word.term, &equal, if equal.is_empty() { 0 } else { 5 })
+}
+
 impl Steering {
     pub fn others(
         &mut self,
@@ -63,7 +104,10 @@ impl Steering {
         if term == Term::UNKNOWN || terms.is_full() || self.work.0 == 0 {
             return others;
         }
-        let (conditions, required): (Vec<_>, _) = terms.conditions(event.path).unzip();
+        let (conditions, required): (Vec<Term>, _) = terms.conditions(event.path).unzip();
+        if range_given_equalities(terms, event) == Range::exactly(present) {
+            return Others { complete: true, ..others };
+        }
         let own = Plan::new(terms, &[term], |_| false);
         let plan = Plan::new(terms, &[&[term], &conditions[..]].concat(), |_| false);
         self.work.spend(own.size + plan.size);

@@ -15,7 +15,7 @@ use crate::Cache;
 use crate::model::Reach;
 
 /// An access that reaches more objects than this moves them as one.
-const APART: usize = 16;
+const APART: usize = 256;
 /// Addresses that are further apart than this, in unknown memory, are in different objects.
 const GAP: u64 = 4096;
 /// How many inputs are run to see an object in use, and how many objects are really moved.
