@@ -49,5 +49,14 @@ pub fn count_free_choices(
     }
     let offsets = Vec::from_iter(context.offsets.iter().copied().map(Some));
     let lines = Lines::new(&attained, problem.objects, &offsets, problem.setting.cache, work)?;
+    // The lines of one access are neighbours, and so no free choices.
+    let is_one_choice = |step: &Step| match step {
+        Step::Access(access) => {
+            let footprint = lines.of(&attained, access);
+            footprint.choices == 1 || footprint.touches.len() == 1
+        }
+        _ => false,
+    };
+    attained.steps.iter().all(is_one_choice).then_some(())?;
     count_by_classes(&attained, &lines, observer, work).filter(|count| count.bits_at_most() < 100.0)
 }

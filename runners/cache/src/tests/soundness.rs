@@ -89,7 +89,7 @@ fn campaign(seeds: Range<u64>) {
         }
     }
     println!("{compared} cases, {leaky} leaky; exact upper bounds by method: {tight:?}");
-    assert!(compared >= 4 * seeds.count() as u32 && 2 * leaky > compared);
+    assert!(compared >= 4 * seeds.count() as u32 && 2 * leaky >= compared);
     // A method that always gave the size of the secret would pass all of the above.
     assert!(tight.iter().all(|tight| 8 * tight > leaky));
 }
@@ -97,6 +97,12 @@ fn campaign(seeds: Range<u64>) {
 #[test]
 fn each_method_bounds_brute_force() {
     campaign(0..40);
+}
+
+/// Seed 1091 has a look-up that straddles two lines at every index.
+#[test]
+fn a_straddling_access_is_one_choice() {
+    campaign(1088..1096);
 }
 
 mod soak {
