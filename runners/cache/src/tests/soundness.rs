@@ -110,6 +110,11 @@ mod soak {
     #[ignore = "soak"]
     fn each_method_bounds_brute_force() {
         let first = std::env::var("LEAK_SEED").map_or(40, |seed| seed.parse().unwrap());
-        (0..15).for_each(|batch| super::campaign(first + 100 * batch..first + 100 * (batch + 1)));
+        let run = move || {
+            (0..15)
+                .for_each(|batch| super::campaign(first + 100 * batch..first + 100 * (batch + 1)));
+        };
+        // Nested branches need as much stack as a worker's main thread has.
+        std::thread::Builder::new().stack_size(8 << 20).spawn(run).unwrap().join().unwrap();
     }
 }
