@@ -32,6 +32,10 @@ pub struct Sections {
     pub contract: BTreeMap<String, Spanned<leak_contract::Declaration>>,
     #[cfg(not(engine))]
     pub contract: BTreeMap<String, Spanned<toml::Table>>,
+    #[cfg(engine)]
+    pub cpu: Vec<Spanned<leak_cpu::Declaration>>,
+    #[cfg(not(engine))]
+    pub cpu: Vec<Spanned<toml::Table>>,
 }
 
 /// For every annotated function.

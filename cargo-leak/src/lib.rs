@@ -21,6 +21,8 @@ mod record;
 mod report;
 mod run;
 mod session;
+#[cfg(engine)]
+mod violations;
 mod witness;
 mod worker;
 

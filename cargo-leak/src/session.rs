@@ -72,7 +72,6 @@ impl Session {
     }
 
     /// The `leak.toml` files whose own checks are selected.
-    #[allow(dead_code)]
     pub fn configs(&self) -> impl Iterator<Item = &Config> {
         self.project.selected_configs(&self.cargo.flags)
     }

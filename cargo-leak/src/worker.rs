@@ -33,6 +33,10 @@ const TASKS: &[Handler] = &[
     handler::<crate::checks::contract::Check>(),
     #[cfg(engine)]
     handler::<crate::checks::contract::Replay>(),
+    #[cfg(engine)]
+    handler::<crate::checks::cpu::Check>(),
+    #[cfg(engine)]
+    handler::<crate::checks::cpu::Replay>(),
 ];
 
 const fn handler<T: Task>() -> Handler {

@@ -7,6 +7,7 @@ mod bad_days;
 mod baseline;
 mod cache;
 mod config;
+mod cpu;
 mod harnesses;
 mod init;
 mod install;

@@ -8,6 +8,11 @@ pub mod cache;
 pub mod code;
 #[cfg(engine)]
 pub mod contract;
+#[cfg(engine)]
+pub mod cpu;
+#[cfg(not(engine))]
+#[path = "cpu_elsewhere.rs"]
+pub mod cpu;
 pub mod rtl;
 mod variants;
 
@@ -24,7 +29,7 @@ use crate::session::Session;
 type Planner = fn(&Arc<Session>) -> Result<Plan>;
 
 /// For what `leak.toml` declares.
-const PLANNERS: &[Planner] = &[rtl::plan];
+const PLANNERS: &[Planner] = &[cpu::plan, rtl::plan];
 
 /// One libtest test.
 pub struct Test {

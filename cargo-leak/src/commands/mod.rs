@@ -2,10 +2,14 @@
 
 mod accept;
 mod doctor;
+#[cfg(engine)]
+mod fuzz;
 mod init;
 #[cfg(engine)]
 mod measure;
 mod merge;
+#[cfg(engine)]
+mod minimize;
 mod one;
 mod replay;
 mod rtl;
@@ -67,6 +71,10 @@ enum Command {
     Merge(merge::Args),
     Rtl(Box<rtl::Args>),
     #[cfg(engine)]
+    Fuzz(Box<fuzz::Args>),
+    #[cfg(engine)]
+    Minimize(minimize::Args),
+    #[cfg(engine)]
     Trace(trace::Args),
     /// Print the JSON Schema of leak.toml, for editors
     Schema,
@@ -110,6 +118,10 @@ pub fn run() -> Result<Status> {
         Command::Rtl(args) => rtl::run(*args),
         #[cfg(engine)]
         Command::Trace(args) => trace::run(args),
+        #[cfg(engine)]
+        Command::Fuzz(args) => fuzz::run(*args),
+        #[cfg(engine)]
+        Command::Minimize(args) => minimize::run(args),
         Command::Schema => console::print(config::SCHEMA).map(|()| Status::Passed),
         Command::Completions { shell } => {
             let mut script = Vec::new();

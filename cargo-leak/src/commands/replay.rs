@@ -27,7 +27,7 @@ Examples:
 
 Exit status: 0 no witness leaks any more, 101 one still does, 2 it could not run.")]
 pub struct Args {
-    /// A check's name, a part of it, or a file of witnesses [default: the only one stored]
+    /// A check's name, a part of it, a file of witnesses, or a CPU violation's folder [default: the only one stored]
     #[arg(value_name = "CHECK|FILE")]
     check: Option<String>,
     /// Only this finding, from 1
@@ -46,6 +46,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let Args { check, finding, manifest_path, target_dir, config } = args;
+    #[cfg(engine)]
+    if let Some(folder) = check.as_deref().map(Path::new).and_then(crate::violations::find) {
+        return crate::violations::replay(folder);
+    }
     let place = Flags { manifest_path, target_dir, config, ..Flags::default() };
     let stored = match check.as_deref().map(Path::new).filter(|path| path.is_file()) {
         Some(path) => witness::read(path)?,

@@ -199,11 +199,14 @@ impl Category {
         all
     }
 
-    /// The categories of integer instructions that keep to `ct-cond-bpas` on the CPUs that are known.
-    /// String instructions are left out, because they guess their own counts.
+    /// The categories of integer instructions that are expected to keep to `ct-cond-bpas`. String
+    /// instructions, shifts and rotations are left out, because CPUs guess their counts.
     pub fn usual() -> Vec<Self> {
         let mut all = Self::all();
-        all.retain(|it| it.extension <= Extension::LongMode && it.group != Group::StringOp);
+        all.retain(|it| {
+            it.extension <= Extension::LongMode
+                && !matches!(it.group, Group::StringOp | Group::Shift | Group::Rotate)
+        });
         all
     }
 

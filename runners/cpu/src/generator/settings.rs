@@ -33,8 +33,10 @@ pub struct Settings {
     pub size: usize,
     /// How many of those have an operand in memory, on average.
     pub accesses: usize,
-    /// The basic blocks in a program. Each but the last ends in a branch, if the categories have one.
+    /// The basic blocks in a program.
     pub blocks: RangeInclusive<usize>,
+    /// Whether each block but the last ends in a branch, if the categories have one.
+    pub branches: bool,
     pub faults: Vec<Fault>,
     /// Whether 64-bit divisions are made.
     pub wide_divisions: bool,
@@ -80,6 +82,7 @@ impl Default for Settings {
             size: 24,
             accesses: 12,
             blocks: 2..=3,
+            branches: true,
             faults: Vec::new(),
             wide_divisions: true,
         }
@@ -137,6 +140,7 @@ impl Settings {
             {
                 false
             }
+            _ if form.category.branches() && !self.branches => false,
             _ => allowed || !blocked && self.categories.contains(&form.category),
         }
     }

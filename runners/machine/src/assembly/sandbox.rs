@@ -53,7 +53,8 @@ pub mod layout {
 pub type Input = [u8; layout::INPUT_BYTES];
 
 /// Which accesses to the second data page fault.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum FaultyPage {
     /// None.
     #[default]
