@@ -202,7 +202,8 @@ impl Checker<'_> {
                 {
                     answer.clone()
                 }
-                _ => self.solver.solve(terms, path, event.word.term, &goal),
+                _ if *asked == 0 => self.solver.solve(terms, path, event.word.term, &goal),
+ _ => self.solver.search(terms, path, event.word.term, &goal),
             };
             last = Some((event.word.term, answer.clone()));
             match answer {

@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use rustc_hash::FxHashMap;
 use z3::ast::Bool;
-use z3::{Params, SatResult, StatisticsValue};
+use z3::{Params, SatResult, StatisticsValue, Tactic};
 
 use super::probe::probe;
 use super::slice::Slice;
@@ -23,6 +23,11 @@ const SEARCHES: [(usize, u32); 2] = [(64, 100_000), (2000, 600_000)];
 const LEAST_WORK: u64 = 1_000;
 const PROBE_WORK: u64 = 100;
 const GATE_WORK: u64 = 8;
+/// Far longer than any limit on work takes. It is for work that Z3 does not count.
+const STUCK_MILLISECONDS: u32 = 60_000;
+/// Up to this size, Z3's general solver is quicker to set up than a circuit.
+const SMALL_NODES: usize = 200;
+const SMALL_GATES: u64 = 8_000;
 const STACK_BYTES: usize = 256 << 20;
 
 /// What is wanted of a term, on the path to it.
@@ -155,10 +160,11 @@ impl Solver {
         (best, false)
     }
 
-    fn ask(&mut self, question: Question) -> Answer {
+    fn ask(&mut self, mut question: Question) -> Answer {
         if self.is_spent() {
             return Answer::Unknown;
         }
+        question.limit = u64::from(question.limit).min(self.budget - self.spent) as u32;
         let Question { slice, term, goal, limit } = &question;
         let probed = probe(slice, *term, goal);
         self.spent += PROBE_WORK + slice.nodes.len() as u64;
@@ -192,13 +198,25 @@ fn work_done(solver: &z3::Solver) -> u64 {
     }
 }
 
+fn tactic(slice: &Slice) -> Tactic {
+    if slice.nodes.len() <= SMALL_NODES && slice.gates() <= SMALL_GATES {
+        return Tactic::new("smt");
+    }
+    // Its rewriting can take minutes over a few rounds of a cipher, and counts that as no work.
+    let mut lightly = Params::new();
+    ["flat", "flat_and_or"].into_iter().for_each(|name| lightly.set_bool(name, false));
+    let simplify = || Tactic::new("simplify").with(&lightly);
+    let steps = [Tactic::new("ackermannize_bv"), simplify(), Tactic::new("bit-blast"), Tactic::new("sat")];
+    steps.iter().fold(simplify(), |all, step| all.and_then(step))
+}
+
 fn answer(Question { slice, term, goal, limit }: &Question) -> Reply {
     let runs = if goal.has_two_runs() { 2 } else { 1 };
     let translation = Translation::new(slice, runs);
-    // The tactic for the logic spends longer on rewriting than it saves.
-    let solver = z3::Tactic::new("smt").solver();
+    let solver = tactic(slice).solver();
     let mut parameters = Params::new();
     parameters.set_u32("rlimit", *limit);
+    parameters.set_u32("timeout", STUCK_MILLISECONDS);
     solver.set_params(&parameters);
     translation.facts.iter().for_each(|fact| solver.assert(fact));
     let value = fit(translation.get(*term, 0), 64);
