@@ -31,7 +31,8 @@ const TABLE: &[(&str, Expected, Expected)] = &[
     both("faults::dalek_5_1_1", Proved),
     (
         "faults::kyber",
-        Leaks(&["branch pqc_kyber-0.7.1/src/reference/verify.rs:15"]),
+        // The comparison at `verify.rs:15` chooses the pointer that this line reads through.
+        Leaks(&["address pqc_kyber-0.7.1/src/reference/verify.rs:33"]),
         Leaks(&[
             "latency *reference/poly.rs:310",
             "latency *reference/poly.rs:43",
@@ -103,7 +104,7 @@ impl Expected {
 
 #[test]
 fn published_crates_have_their_known_verdicts() {
-    let (_, report) = Fixture::new("real").test("--locked --skip ::long::");
+    let (_, report) = Fixture::new("real").test("--locked --skip ::long:: --skip ::speculation::");
     let mut wrong = String::new();
     for &(function, at_3, at_z) in TABLE {
         for (level, expected) in [("3", at_3), ("z", at_z)] {
@@ -148,8 +149,19 @@ mod soak {
     #[test]
     #[ignore = "soak"]
     fn long_runs_are_proved() {
-        let (run, report) = Fixture::new("real").test("--locked --ignored");
+        let (run, report) = Fixture::new("real").test("--locked --ignored ::long::");
         run.exits(0).says("4 passed");
         assert!(report.checks.iter().all(|check| Proved.is_met_by(check)), "{run}");
+    }
+
+    #[test]
+    #[ignore = "soak"]
+    fn speculation_gets_a_verdict() {
+        let (run, report) = Fixture::new("real").test("--locked --ignored ::speculation::");
+        assert_eq!(report.checks.len(), 6);
+        for check in &report.checks {
+            assert!(["holds", "violated"].contains(&&*check.verdict), "{run}");
+            assert!(check.findings.iter().all(|finding| finding.speculative), "{run}");
+        }
     }
 }

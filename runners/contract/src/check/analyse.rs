@@ -69,7 +69,7 @@ impl Checker<'_> {
                     return ControlFlow::Continue(());
                 }
                 let site = sites.of(program, event, !guesses.is_empty());
-                let flagged = sites.matters(site, event);
+                let flagged = sites.flags(site, event, guesses);
                 let is_settled = sites
                     .known_suspect(site)
                     .is_some_and(|suspect| sites.suspects[suspect].shown.is_some());
@@ -203,7 +203,7 @@ impl Checker<'_> {
                     answer.clone()
                 }
                 _ if *asked == 0 => self.solver.solve(terms, path, event.word.term, &goal),
- _ => self.solver.search(terms, path, event.word.term, &goal),
+                _ => self.solver.search(terms, path, event.word.term, &goal),
             };
             last = Some((event.word.term, answer.clone()));
             match answer {

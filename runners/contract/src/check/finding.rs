@@ -204,10 +204,14 @@ impl Checker<'_> {
         // The load, and whether a public input chose its address.
         let (mut fetched, mut steered_load, mut is_done) = (None::<(Place, bool)>, 0, false);
         let watched = Vec::from_iter(wanted.iter().map(|guess| guess.pc));
+        let followed = watched.iter().copied().collect();
         let (sights, sites) = (self.runner.contract.sights(), &mut self.sites);
         self.runner.program.machine_mut().set_sights(Sights { values: true, ..sights });
-        let manner =
-            Manner { watched: &watched, ..Manner::new(Tracking::Coloured).like(self.longest) };
+        let manner = Manner {
+            watched: &watched,
+            guesses: Some(&followed),
+            ..Manner::new(Tracking::Coloured).like(self.longest)
+        };
         self.runner.run(&difference.pair.cases[0], manner, |program, event, guesses| {
             if !wanted.starts_with(guesses) {
                 return ControlFlow::Continue(());

@@ -113,6 +113,8 @@ struct Checker<'a> {
     observes: Option<bool>,
     /// The most instructions that a whole run has taken.
     longest: u64,
+    /// Likewise, with its wrong paths.
+    heaviest: u64,
     /// After how many events a run that is not the first of its length is given up.
     patience: u64,
     /// The value of [`Runner::work`] when the check was first seen to fail.
@@ -145,6 +147,7 @@ impl<'a> Checker<'a> {
             failures: Vec::new(),
             observes: None,
             longest: 0,
+            heaviest: 0,
             patience: 100_000,
             decided_at: None,
             is_exact: false,
@@ -198,7 +201,7 @@ impl<'a> Checker<'a> {
         let is_endless =
             self.failures.iter().any(|failure| matches!(failure.ending, Ending::TooLong { .. }));
         let is_spent =
-            self.decided_at.is_some_and(|at| self.runner.work - at + self.longest > WORK_AFTER);
+            self.decided_at.is_some_and(|at| self.runner.work - at + self.heaviest > WORK_AFTER);
         is_endless
             || is_spent
             || self.observes.is_some_and(|observes| observes != self.runner.program.observes())
@@ -286,7 +289,7 @@ impl<'a> Checker<'a> {
 
     /// Whether a slow run of a surveyed case, which takes this many times longer over each event, is worth it.
     fn can_afford(&self, survey: &Survey, weight: u64) -> bool {
-        !self.sites.is_violated() || survey.ran.length + survey.events * weight <= WORK_AFTER / 2
+        !self.sites.is_violated() || survey.ran.work + survey.events * weight <= WORK_AFTER / 2
     }
 
     fn look_closer(&mut self, Look { case, survey }: Look) {
@@ -333,6 +336,7 @@ impl<'a> Checker<'a> {
             Some(Ending::Returned) => {
                 self.has_returned = true;
                 self.longest = self.longest.max(survey.ran.length);
+                self.heaviest = self.heaviest.max(survey.ran.work);
                 self.patience = self.patience.max(survey.events.saturating_mul(2).min(PATIENCE));
             }
             Some(ending)

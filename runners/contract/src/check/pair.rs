@@ -44,6 +44,7 @@ pub(super) struct Reference {
     case: Case,
     ran: Ran,
     watched: Vec<u64>,
+    guesses: FxHashSet<u64>,
     values: FxHashMap<SiteId, Vec<u64>>,
 }
 
@@ -72,9 +73,18 @@ impl Checker<'_> {
         let watched = Vec::from_iter(FxHashSet::from_iter(
             sites.iter().map(|site| self.sites.sites[*site].place.pc),
         ));
+        let guesses = FxHashSet::from_iter(
+            sites.iter().flat_map(|site| &self.sites.sites[*site].guesses).copied(),
+        );
         let mut values = FxHashMap::from_iter(sites.iter().map(|site| (*site, Vec::new())));
-        let (manner, mut room) =
-            (Manner { watched: &watched, ..Manner::new(Tracking::Concrete).like(length) }, VALUES);
+        let (manner, mut room) = (
+            Manner {
+                watched: &watched,
+                guesses: Some(&guesses),
+                ..Manner::new(Tracking::Concrete).like(length)
+            },
+            VALUES,
+        );
         let ran = self.runner.run(case, manner, |program, event, guesses| {
             match values.get_mut(&self.sites.of(program, event, !guesses.is_empty())) {
                 _ if room == 0 => program.machine_mut().clear_watches(),
@@ -86,7 +96,13 @@ impl Checker<'_> {
             }
             ControlFlow::Continue(())
         });
-        (!ran.is_discarded()).then(|| Reference { case: case.clone(), ran, watched, values })
+        (!ran.is_discarded()).then(|| Reference {
+            case: case.clone(),
+            ran,
+            watched,
+            guesses,
+            values,
+        })
     }
 
     /// Runs the second of a pair, and notes each suspect that differs. Says whether a new one does.
@@ -98,6 +114,7 @@ impl Checker<'_> {
         let mut found = Vec::new();
         let manner = Manner {
             watched: &reference.watched,
+            guesses: Some(&reference.guesses),
             ..Manner::new(Tracking::Concrete).like(reference.ran.length)
         };
         let ran = self.runner.run(&case, manner, |program, event, guesses| {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use leak_machine::program::{Draw, Ending, Input, Program, Released};
 use leak_machine::x86::state::{RAX, RBX, RCX, RDI, RDX, RSI};
 use leak_machine::{Event, Machine, Sight, Stop, Tracking};
+use rustc_hash::FxHashSet;
 
 use crate::Contract;
 use crate::speculation::{Guess, Halt, Speculator, World};
@@ -45,6 +46,8 @@ pub(super) struct Manner<'a> {
     /// Whether all observed instructions do.
     pub everything: bool,
     pub speculates: bool,
+    /// With these, only guesses at their instructions are followed.
+    pub guesses: Option<&'a FxHashSet<u64>>,
     /// Whether colours are exact to the bit, which is slower.
     pub is_exact: bool,
 }
@@ -57,6 +60,7 @@ impl Manner<'_> {
             watched: &[],
             everything: false,
             speculates: true,
+            guesses: None,
             is_exact: false,
         }
     }
@@ -72,6 +76,8 @@ pub(super) struct Ran {
     pub ending: Option<Ending>,
     /// The instructions on its real path.
     pub length: u64,
+    /// Those on all its paths.
+    pub work: u64,
     pub draws: Vec<Draw>,
     /// How many secret bytes it drew.
     pub drawn: u64,
@@ -138,13 +144,21 @@ impl<'a> Runner<'a> {
         let speculator = &mut self.speculators[usize::from(!manner.speculates)];
         let ending = begun.map_err(Some).and_then(|()| speculator.run(&mut world)).err().flatten();
         let length = world.program.machine().executed() - start;
-        self.work += length + world.transient;
+        let work = length + world.transient;
+        self.work += work;
 
         let released = self.program.take_released();
         let own = (released != Released::default())
             .then(|| Source { input: case.input.clone(), released: released.into() });
         let (draws, drawn) = self.program.draws();
-        Ran { ending, length, draws: draws.to_vec(), drawn, source: case.source.clone().or(own) }
+        Ran {
+            ending,
+            length,
+            work,
+            draws: draws.to_vec(),
+            drawn,
+            source: case.source.clone().or(own),
+        }
     }
 
     /// Runs a case at full speed, to see how it ends.
@@ -202,6 +216,11 @@ impl<F: FnMut(&mut Program, &Event, &[Guess]) -> ControlFlow<()>> World for Watc
 
     fn is_observed(&self) -> bool {
         self.program.is_observed(self.program.region())
+    }
+
+    #[inline(always)]
+    fn takes(&mut self, guess: Guess, _: &[Guess]) -> bool {
+        self.manner.guesses.is_none_or(|wanted| wanted.contains(&guess.pc))
     }
 
     #[inline(always)]

@@ -5,11 +5,12 @@ use std::rc::Rc;
 use leak_check::{Allowance, LeakKind, Location};
 use leak_machine::program::{Place, Program, Region};
 use leak_machine::{Event, Sight};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pair::Difference;
 use crate::Contract;
 use crate::clauses::Seen;
+use crate::speculation::Guess;
 
 pub(super) type SiteId = usize;
 pub(super) type SuspectId = usize;
@@ -21,6 +22,8 @@ pub(super) struct Site {
     pub region: Region,
     pub transient: bool,
     pub seen: Option<Seen>,
+    /// The instructions whose wrong guesses have brought a secret here.
+    pub guesses: FxHashSet<u64>,
     /// Once it has been asked for: what a secret here would mean, if anything.
     suspect: Option<Option<SuspectId>>,
 }
@@ -106,11 +109,21 @@ impl<'a> Sites<'a> {
                     region,
                     transient,
                     seen,
+                    guesses: FxHashSet::default(),
                     suspect: None,
                 });
                 self.sites.len() - 1
             },
         )
+    }
+
+    /// Whether an event matters, and if so notes the guesses that led to it.
+    pub fn flags(&mut self, site: SiteId, event: &Event, guesses: &[Guess]) -> bool {
+        let matters = self.matters(site, event);
+        if matters {
+            self.sites[site].guesses.extend(guesses.iter().map(|guess| guess.pc));
+        }
+        matters
     }
 
     /// Whether the secret bits of an event can show, or steer.

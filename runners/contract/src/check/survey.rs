@@ -99,7 +99,7 @@ impl Checker<'_> {
                 return ControlFlow::Continue(());
             }
             let site = sites.of(program, event, !guesses.is_empty());
-            if sites.matters(site, event) && flags.next(site) == 0 {
+            if sites.flags(site, event, guesses) && flags.next(site) == 0 {
                 flagged.push(site);
             }
             let last = program.machine().last_instruction();

@@ -206,7 +206,8 @@ fn tactic(slice: &Slice) -> Tactic {
     let mut lightly = Params::new();
     ["flat", "flat_and_or"].into_iter().for_each(|name| lightly.set_bool(name, false));
     let simplify = || Tactic::new("simplify").with(&lightly);
-    let steps = [Tactic::new("ackermannize_bv"), simplify(), Tactic::new("bit-blast"), Tactic::new("sat")];
+    let steps =
+        [Tactic::new("ackermannize_bv"), simplify(), Tactic::new("bit-blast"), Tactic::new("sat")];
     steps.iter().fold(simplify(), |all, step| all.and_then(step))
 }
 
