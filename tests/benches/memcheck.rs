@@ -28,7 +28,8 @@ fn main() {
     fs::set_permissions(scratch.path("cargo"), fs::Permissions::from_mode(0o755)).unwrap();
     let fixture =
         Fixture::new("real").with("CARGO", scratch.path("cargo")).with("REAL_CARGO", env!("CARGO"));
-    let listing = fixture.leak(&format!("test --list {FLAGS} --skip ::speculation:: {}", filters.join(" ")));
+    let listing =
+        fixture.leak(&format!("test --list {FLAGS} --skip ::speculation:: {}", filters.join(" ")));
     let names = listing.listed();
     let messages = scratch.read("cargo.test");
     let mut messages = messages.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());

@@ -23,7 +23,7 @@ use leak_machine::symbolic::Solver;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use self::analyse::Doubt;
-use self::pair::{FEWEST_TRIES, TRIES};
+use self::pair::{FEWEST_TRIES, MOST_TRIES};
 use self::paths::Paths;
 use self::run::{Case, Manner, Runner};
 use self::sites::{SiteId, Sites};
@@ -219,7 +219,12 @@ impl<'a> Checker<'a> {
             }
         }
         for Look { case, survey } in std::mem::take(&mut self.looks) {
-            self.pass_over(&case, survey);
+            // A site that only the solver can reach is worth one close look, even when the check has failed.
+            if self.paths.work == 0 && self.sites.is_violated() {
+                self.look_closer(Look { case, survey });
+            } else {
+                self.pass_over(&case, survey);
+            }
         }
     }
 
@@ -244,7 +249,7 @@ impl<'a> Checker<'a> {
         if survey.ran.ending.is_none() && whole {
             survey.ran = self.runner.run_blind(case);
             self.observes.get_or_insert(self.runner.program.observes());
-            self.try_related(case, &survey, 0..TRIES);
+            self.try_related(case, &survey, 0..MOST_TRIES);
             if survey.ran.ending == Some(Ending::Returned) && !self.is_decided() {
                 survey = self.survey(case, manner, u64::MAX, None);
             }
@@ -263,7 +268,7 @@ impl<'a> Checker<'a> {
                 self.is_exact = self.open_sites(&exact.flagged).is_empty();
                 survey = Survey { is_novel: survey.is_novel, ..exact };
             }
-            self.try_related(case, &survey, FEWEST_TRIES..TRIES);
+            self.try_related(case, &survey, FEWEST_TRIES..MOST_TRIES);
         }
         let signature = survey.signature;
         if !survey.steering.is_empty() && !std::mem::replace(&mut self.has_sampled_publics, true) {
@@ -289,7 +294,9 @@ impl<'a> Checker<'a> {
 
     /// Whether a slow run of a surveyed case, which takes this many times longer over each event, is worth it.
     fn can_afford(&self, survey: &Survey, weight: u64) -> bool {
-        !self.sites.is_violated() || survey.ran.work + survey.events * weight <= WORK_AFTER / 2
+        !self.sites.is_violated()
+            || survey.ran.work + survey.events * weight
+                <= if self.paths.work == 0 { 2 * WORK_AFTER } else { WORK_AFTER / 2 }
     }
 
     fn look_closer(&mut self, Look { case, survey }: Look) {

@@ -16,9 +16,12 @@ use crate::speculation::Guess;
 /// How many values of a run are kept for comparing.
 const VALUES: usize = 16 << 20;
 /// How many related secrets are tried on a suspect, and about how many instructions all may take.
-pub(super) const TRIES: u32 = 24;
+const TRIES: u32 = 24;
 pub(super) const FEWEST_TRIES: u32 = 4;
 const WORK: u64 = 20_000_000;
+/// Likewise once the check is violated, when the solver is hardly asked.
+pub(super) const MOST_TRIES: u32 = 160;
+const MOST_WORK: u64 = 400_000_000;
 
 /// Two runs that share their public inputs and their declassified values.
 pub(super) struct Pair {
@@ -189,8 +192,12 @@ impl Checker<'_> {
 
     /// Tries to show the sites that a survey flagged, with secrets that are related to its own.
     pub(super) fn try_related(&mut self, case: &Case, survey: &Survey, numbers: Range<u32>) {
-        let tries =
-            (WORK / survey.ran.length.max(1)).clamp(FEWEST_TRIES.into(), TRIES.into()) as u32;
+        let (most, work) =
+            if self.sites.is_violated() { (MOST_TRIES, MOST_WORK) } else { (TRIES, WORK) };
+        // An event takes as long as a hundred compiled instructions, and an interpreted one as twenty.
+        let weight = if self.runner.contract.speculates() { 20 } else { 1 };
+        let cost = survey.ran.work * weight + survey.events * 100;
+        let tries = (work / cost.max(1)).clamp(FEWEST_TRIES.into(), most.into()) as u32;
         let mut reference = None;
         for number in numbers.start..numbers.end.min(tries) {
             let open = self.open_sites(&survey.flagged);
