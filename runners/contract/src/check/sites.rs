@@ -162,6 +162,9 @@ impl<'a> Sites<'a> {
 
     fn role(&self, program: &mut Program, id: SiteId) -> Option<Role> {
         let site = &self.sites[id];
+        if program.is_double_free_test(&site.place) {
+            return None;
+        }
         let Some(Seen { kind, .. }) = site.seen.filter(|_| program.is_observed(site.region)) else {
             return (site.sight.steers() && site.region != Region::Harness)
                 .then_some(Role::Hidden(id));

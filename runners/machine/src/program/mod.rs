@@ -11,6 +11,7 @@ mod world;
 
 use std::sync::Arc;
 
+use iced_x86::Mnemonic;
 use leak_check::{Label, Outcome};
 
 pub use self::input::{Fill, Input, Leaf};
@@ -21,6 +22,7 @@ use crate::ir::Fault;
 use crate::linux::Process;
 use crate::memory::Snapshot;
 use crate::symbols::{Chain, Symbols};
+use crate::x86::Instruction;
 use crate::x86::cpuid::Identity;
 use crate::x86::state::RSP;
 use crate::{Call, Checkpoint, Machine, Tracking};
@@ -246,6 +248,19 @@ impl Program {
     /// The functions and source lines of a place.
     pub fn chain(&mut self, place: &Place) -> Chain {
         self.symbols.chain(self.machine.memory(), place)
+    }
+
+    /// Whether a branch is glibc's test for a double free, which compares a word of the block with a random
+    /// key. That says nothing of a secret but that it is not the key.
+    pub fn is_double_free_test(&mut self, place: &Place) -> bool {
+        let tests_equality = |instruction: &Instruction| {
+            matches!(instruction.decoded.mnemonic(), Mnemonic::Je | Mnemonic::Jne)
+        };
+        self.symbols.is_system(place.pc)
+            && self.machine.instruction(place.pc).is_ok_and(tests_equality)
+            && self.chain(place).frames.iter().any(|frame| {
+                frame.location.is_none() && ["free", "realloc"].contains(&&*frame.function)
+            })
     }
 
     /// The `error` for a run that did not return.
