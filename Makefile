@@ -15,9 +15,12 @@ test: setup-tests
 	cargo test --workspace --locked
 
 lint: setup-tests
+	@.ci/setup/mypy
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cd tests/web && npx --no-install tsc
+	PYTHONPATH=.tools/mypy python3 -m mypy --cache-dir target/mypy --disallow-untyped-defs --ignore-missing-imports \
+		.ci/setup/*.py templates/rtl/*.py tests/benches/*.py
 	set -e; for fixture in $(FIXTURES); do \
 		(cd $$fixture && cargo fmt --check && \
 			cargo clippy --workspace --all-targets --all-features --locked -- -D warnings); \
