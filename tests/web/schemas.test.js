@@ -56,7 +56,6 @@ test("the schema has just the keys that the command knows", () => {
     writeFileSync(join(scratch, "leak.toml"), stringify(file));
     const { stderr } = leak("test");
     const known = /the keys here are `(.*)`/.exec(stderr)?.[1].split("`, `");
-    if (keys.includes("defaults") || !stderr.includes("`zzz`")) continue;
     assert.deepEqual(known?.sort(), keys.sort(), stderr);
   }
 });
