@@ -19,7 +19,7 @@ const fn both(name: &str, expected: Expected) -> (&str, Expected, Expected) {
     (name, expected, expected)
 }
 
-const REJECTION: [&str; 3] = ["branch *lib.rs:379", "branch *lib.rs:390", "branch *sampling.rs:80"];
+const REJECTION: [&str; 3] = ["branch *lib.rs:379", "branch *lib.rs:380", "branch *sampling.rs:80"];
 
 /// Each function of `fixtures/real`, at opt-level 3 and at z.
 const TABLE: &[(&str, Expected, Expected)] = &[
@@ -121,6 +121,8 @@ fn published_crates_have_their_known_verdicts() {
     // ML-DSA's division is by a constant, which opt-level 3 makes a multiplication.
     let fast = report.check("ml_dsa::constant-time::opt-3");
     assert!(fast.findings.iter().all(|finding| finding.kind != "latency"));
+    // Its last rejection is too rare for a witness.
+    assert!(fast.json["notes"].to_string().contains("lib.rs:390"));
     // memcheck sees only the first of RC4's look-ups.
     assert!(report.check("rc4::constant-time::opt-3").findings.len() > 1);
 }

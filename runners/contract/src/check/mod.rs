@@ -296,7 +296,7 @@ impl<'a> Checker<'a> {
     fn can_afford(&self, survey: &Survey, weight: u64) -> bool {
         !self.sites.is_violated()
             || survey.ran.work + survey.events * weight
-                <= if self.paths.work == 0 { 2 * WORK_AFTER } else { WORK_AFTER / 2 }
+                <= if self.paths.work == 0 { 10 * WORK_AFTER } else { WORK_AFTER / 2 }
     }
 
     fn look_closer(&mut self, Look { case, survey }: Look) {

@@ -124,13 +124,22 @@ impl Checker<'_> {
             }));
             outcome
         } else if !findings.is_empty() {
-            let lines = doubted.len();
+            let line = |id: &SuspectId| match &self.sites.suspects[*id].role {
+                Role::Leak { line: Some((file, line)), .. } => Some(format!("{file}:{line}")),
+                _ => None,
+            };
+            let lines = Vec::from_iter(BTreeSet::from_iter(doubted.iter().filter_map(line)));
+            let more = if lines.len() > LABELS {
+                format!(" and {} more", lines.len() - LABELS)
+            } else {
+                String::new()
+            };
+            let named = lines[..lines.len().min(LABELS)].join(", ");
             let note = format!(
-                "a secret may reach {lines} more line{}, where no two secrets were found to differ",
-                if lines == 1 { "" } else { "s" }
+                "a secret may also reach {named}{more}, where no two secrets were found to differ"
             );
             Outcome {
-                notes: Vec::from_iter((lines > 0).then_some(note)),
+                notes: Vec::from_iter((!lines.is_empty()).then_some(note)),
                 ..Outcome::violated(Vec::new())
             }
         } else if !doubted.is_empty() {

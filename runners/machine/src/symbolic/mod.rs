@@ -288,7 +288,7 @@ impl Terms {
             return Word { term: Term::UNKNOWN, ..result };
         }
         let (widths, mut words) = (shape.operand_widths(), *words);
-        let kept = !(mask(shape.width) << shape.position);
+        let kept = !mask(shape.width).unbounded_shl(shape.position.into());
         if shape.function == Function::Deposit && words[0].known().unknown & kept == 0 {
             // What is overwritten is no part of the result.
             words[0] = Word::plain(words[0].value & kept);
